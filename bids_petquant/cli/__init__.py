@@ -1,0 +1,1 @@
+"""The commands: arguments to settings, exit codes and progress."""

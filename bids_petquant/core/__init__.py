@@ -1,0 +1,1 @@
+"""Settings, errors, and the tables of tracers and models."""

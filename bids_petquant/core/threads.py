@@ -1,0 +1,42 @@
+"""Threads for compiled kernels, which release the GIL.
+
+Work is cut into pieces that do not depend on the number of threads, so results do not either.
+Plain threads that end with the call are safe to fork after, unlike OpenMP's.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from bids_petquant.core.resources import available_cpus
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_count: int | None = None
+
+
+def set_thread_count(count: int | None) -> None:
+    """Limit the threads of this process; None means every CPU that it may use."""
+    global _count
+    _count = count
+
+
+def thread_count() -> int:
+    """The number of threads that one call may use."""
+    return _count or available_cpus()
+
+
+def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Apply `function` to each item on a pool of threads, keeping the order."""
+    items = list(items)
+    workers = min(thread_count(), len(items)) if len(items) > 1 else 1
+    if workers == 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))
+
+
+def map_chunks(function: Callable[[slice], Result], length: int, size: int = 8192) -> list[Result]:
+    """Apply `function` to consecutive slices of ``range(length)``, on a pool of threads."""
+    return map_threads(function, (slice(i, min(i + size, length)) for i in range(0, length, size)))

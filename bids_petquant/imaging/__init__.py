@@ -1,0 +1,1 @@
+"""Image processing: arrays and affines in, arrays out."""

@@ -1,0 +1,1 @@
+"""Kinetic modelling: arrays in, arrays out. Time is in minutes since injection."""

@@ -1,0 +1,17 @@
+"""How every compiled kernel is built."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Loops may be vectorised and fused, but NaN and infinity keep their meaning.
+_FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and release the GIL (see `core.threads`)."""
+    compile_ = njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+    return cast(Function, compile_(function))

@@ -1,0 +1,1 @@
+"""The nipype graphs, and how they are run."""
