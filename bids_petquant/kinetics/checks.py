@@ -1,0 +1,97 @@
+"""Checks on the regional curves themselves, for faults that no sidecar shows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bids_petquant.core.errors import DataError
+from bids_petquant.kinetics.fit import Array
+from bids_petquant.kinetics.frames import Frames
+
+ARRIVAL_SHARE = 0.1
+"""A frame under this share of the tissue's peak comes before the tracer's arrival."""
+
+_TRANSIT = 10 / 60  # minutes: no tracer reaches the brain from an arm any sooner
+_SETTLED = 8.0  # minutes, after which a bolus no longer makes sharp turns in tissue
+_STEP = 0.15  # the least jump, as a log ratio, that the kinetics of no tracer explain
+_NOISE_MULTIPLE = 6.0
+_NEIGHBOURS = 3
+
+
+class Step(NamedTuple):
+    """A sudden change in most regions, between `frame` and the frame before it."""
+
+    frame: int
+    ratio: float
+
+
+def typical_curve(curves: Array) -> Array:
+    """The median of ``(n_regions, n_frames)`` curves that are each scaled to a mean of 1."""
+    level = curves.mean(axis=1)
+    if not (level > 0).any():
+        raise DataError("no region holds any activity; check the image and its labels")
+    return np.median(curves[level > 0] / level[level > 0, None], axis=0)
+
+
+def check_order(frames: Frames, curve: Array) -> None:
+    """Refuse frames stored last to first: the scan starts full and ends empty."""
+    peak = curve.max()
+    if len(frames) > 4 and frames.start[0] <= 1 and curve[0] > 2 * ARRIVAL_SHARE * peak:
+        # Washout never ends in a cliff, and reversed uptake always does.
+        falls = curve[-1] < 0.6 * curve[-4:-1].max() and curve[-1] < 0.6 * curve[0]
+        if falls and curve[0] > 0.8 * curve[1]:
+            raise DataError(
+                "the frames seem to be stored in reverse: activity is high in the first and "
+                "drops away in the last; store them in the order of FrameTimesStart"
+            )
+
+
+def check_arrival(frames: Frames, curve: Array) -> None:
+    """Refuse a scan that misses the tracer's arrival, since integrals start at injection."""
+    share = curve[0] / curve.max()
+    if share < ARRIVAL_SHARE:
+        return
+    if frames.start[0] > _TRANSIT:
+        cause = f"starts {frames.start[0] * 60:g} s after injection and"
+    elif share > 0.5 and curve[0] > 0.9 * curve[1] and frames.duration[0] < frames.end[-1] / 10:
+        cause = "should start at injection (check InjectionStart) but"
+    else:
+        return
+    raise DataError(
+        f"the scan misses the tracer's arrival: its first frame {cause} already holds "
+        f"{share:.0%} of the peak; only SUVR and SUV can do without the early curve"
+    )
+
+
+def find_steps(frames: Frames, curve: Array) -> list[Step]:
+    """Jumps that the trend of the frames around them does not explain.
+
+    Movement, a restarted acquisition and a change of scale all leave such a step.
+    """
+    change = np.diff(np.log(np.maximum(curve, 1e-3 * curve.max())))
+    interval = np.diff(np.log(frames.mid))
+    slope = change / interval
+    risen = np.maximum.accumulate(curve)[:-1] > 0.5 * curve.max()
+    settled = np.flatnonzero((frames.start[1:] >= _SETTLED) & risen)
+    if len(settled) <= _NEIGHBOURS:
+        return []
+    jumps = np.empty(len(settled))
+    for k, i in enumerate(settled):
+        others = np.delete(settled, k)
+        near = others[np.argsort(np.abs(others - i), kind="stable")[: 2 * _NEIGHBOURS - 1]]
+        # The nearest slopes on a log-log plot bracket what the kinetics can do here.
+        low, high = np.percentile(slope[near], [25, 75])
+        jumps[k] = (slope[i] - np.clip(slope[i], low, high)) * interval[i]
+    gap = frames.start[settled + 1] - frames.end[settled] > frames.duration[settled]
+    noise = 1.4826 * np.median(np.abs(np.diff(change[settled]))) / 2
+    sudden = (np.abs(jumps) > max(_STEP, _NOISE_MULTIPLE * noise)) & ~gap
+    return [Step(int(i) + 1, float(np.exp(change[i]))) for i in settled[sudden]]
+
+
+def before_steps(n_frames: int, steps: list[Step]) -> Array:
+    """Which frames are on the level that the scan began with."""
+    offset = np.zeros(n_frames)
+    for step in steps:
+        offset[step.frame :] += np.log(step.ratio)
+    largest = np.maximum.accumulate(np.abs(offset))
+    return (offset == 0) | (np.abs(offset) < np.minimum(_STEP, largest / 2))
