@@ -1,6 +1,7 @@
 """The noise in each frame of a curve, estimated from that curve's own roughness."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
@@ -13,6 +14,12 @@ NEIGHBOURS = 16
 
 FLOOR = 0.2
 """Scatter and randoms give noise to an empty frame, as if it held this share of the mean."""
+
+SETTLED = 8.0
+"""Minutes after injection by which a tissue curve has stopped changing quickly."""
+
+MIN_STEP = 0.15
+"""The smallest jump between frames, in the curve's logarithm, that is reported as a fault."""
 
 
 class NoiseModel:
@@ -59,3 +66,22 @@ class NoiseModel:
 
 def _floored(curves: Array) -> Array:
     return np.maximum(curves, FLOOR * np.abs(curves).mean(axis=0))
+
+
+def sudden_steps(frames: Frames, curve: Array) -> Array:
+    """The frames at whose start a regional curve jumps in a way that tissue cannot.
+
+    A jump is the change between two frames beyond what the slopes on either side predict. It
+    counts if it exceeds `MIN_STEP` and is far outside the curve's other jumps. Head motion and
+    faults in reconstruction cause such steps.
+    """
+    late = np.flatnonzero((frames.mid >= SETTLED) & (curve > 0))
+    if len(late) < 6:
+        return late[:0]
+    interval = np.diff(frames.mid[late])
+    slopes = np.diff(np.log(curve[late])) / interval
+    around = sliding_window_view(np.pad(slopes, 2, constant_values=np.nan), 5)
+    jumps = np.abs(slopes - np.nanmedian(around, axis=1)) * interval
+    # Over a gap or a long frame the trend itself is uncertain.
+    limit = MIN_STEP * np.maximum(interval / 10, 1)
+    return late[1:][jumps > np.maximum(limit, 5 * np.percentile(jumps, 70))]
