@@ -1,8 +1,7 @@
 """What the models with a plasma input check alike."""
 
-import numpy as np
-
 from bids_petquant.core.errors import DataError, UsageError
+from bids_petquant.kinetics.curves import Blood
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.input_function import MAX_EXTRAPOLATION, InputFunction
 
@@ -26,10 +25,8 @@ def delayed_input(frames: Frames, input: InputFunction, delay: float) -> InputFu
     return blood
 
 
-def blood_fraction(vb: float | None) -> float:
-    """A fixed blood volume fraction, checked."""
+def fixed_blood(frames: Frames, input: InputFunction, vb: float | None) -> Blood:
+    """The blood to remove from tissue curves."""
     if vb is None:
         raise UsageError("only compartment models can fit vB; give a fraction (--vb)")
-    if not (np.isfinite(vb) and 0 <= vb < 1):
-        raise UsageError(f"vB (--vb) is a fraction from 0 to below 1, such as {VB}, not {vb}")
-    return float(vb)
+    return Blood(vb, input.blood_means(frames))

@@ -65,7 +65,7 @@ class Terms(NamedTuple):
     """``(n_fixed, n)``."""
 
 
-class Solution(NamedTuple):
+class Sums(NamedTuple):
     """The best sum for each curve."""
 
     amplitudes: Array
@@ -80,7 +80,7 @@ class Solution(NamedTuple):
     """``(n_curves, n_terms + n_rates, n)``: each term at unit amplitude, then slopes in rate."""
 
 
-def fit_terms(terms: Terms, curves: Array, weights: Array) -> Solution:
+def fit_terms(terms: Terms, curves: Array, weights: Array) -> Sums:
     """Minimise the weighted squared residuals of ``(n_curves, n)`` finite curves."""
     grid, n_rates, n_terms = terms.grid, terms.n_rates, terms.n_rates + len(terms.fixed)
     curves, weights = (np.array(a, float, order="C") for a in (curves, weights))
@@ -100,7 +100,7 @@ def fit_terms(terms: Terms, curves: Array, weights: Array) -> Solution:
     )
     at_end = (positions <= 0) | (positions >= _NODES - 1)
     on_bound = (amplitudes == 0).any(axis=1) | at_end.any(axis=1)
-    return Solution(amplitudes, rates, on_bound, results[:, 6], rows[:, : n_terms + n_rates])
+    return Sums(amplitudes, rates, on_bound, results[:, 6], rows[:, : n_terms + n_rates])
 
 
 @cache
