@@ -43,6 +43,8 @@ class Solution(NamedTuple):
     bias: Callable[[Array, Array], Array] | None = None
     """From the smoothed curves and their variance to the ``(p, m)`` shift that noise causes. Where
     it rivals the scatter it belongs in the error, or intervals would miss the noise-free value."""
+    variance: Callable[[], Array] | None = None
+    """``(n_frames, m)`` noise, for a model that measures it better than `NoiseModel` does."""
 
 
 def frame_values(frames: Frames, values: ArrayLike, what: str) -> Array:
@@ -189,6 +191,8 @@ def _standard_errors(
     solution: Solution, name: Naming, smooth: Array, variance: Array
 ) -> dict[str, Array]:
     """Carry the variance of each frame to the coefficients, and on to the named parameters."""
+    if solution.variance is not None:
+        variance = solution.variance()
     gradient = np.broadcast_to(
         solution.gradient(smooth), (len(solution.coefficients), *variance.shape)
     )

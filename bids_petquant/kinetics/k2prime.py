@@ -12,11 +12,12 @@ from bids_petquant.kinetics.models.mrtm1 import mrtm1
 from bids_petquant.kinetics.reference import reference_curve
 from bids_petquant.kinetics.t_star import Choice, json_number, pool_regions
 
-MIN_BINDING = 0.3
-"""Below this BPND, differences in blood volume and non-specific uptake decide the estimate."""
+MIN_BINDING, MAX_RELATIVE_ERROR = 0.25, 1.0
+"""Under this BPND, blood volume and non-specific uptake decide the estimate; over this, noise."""
 
-MAX_RELATIVE_ERROR = 0.25
-"""An estimate less precise than this is no better than a published value, if there is one."""
+BETTER_BINDING, BETTER_RELATIVE_ERROR = 0.5, 0.25
+"""What an estimate needs to beat a published value. In an amyloid-negative scan the non-specific
+uptake of white matter and the pons stays under this BPND."""
 
 PLAUSIBLE = (0.005, 1.0)
 """Per minute: slower could not wash out during a scan, and faster would outrun blood flow."""
@@ -51,7 +52,9 @@ def estimate_k2prime(
     pools = pool_regions(frames, tacs, volumes, eligible, baseline=reference @ frames.duration)
     fit = mrtm1(frames, pools.highest, reference, errors=True)
     value, error = float(fit["k2prime"]), float(fit.se["k2prime"])
-    binds = bool(fit["BPND"] >= MIN_BINDING)
+    least_binding, most_error = MIN_BINDING, MAX_RELATIVE_ERROR
+    if published is not None:
+        least_binding, most_error = BETTER_BINDING, BETTER_RELATIVE_ERROR
     record = {
         "Method": "MRTM1 on the pooled highest-binding regions",
         "Regions": [int(row) if names is None else str(names[row]) for row in pools.members],
@@ -59,13 +62,13 @@ def estimate_k2prime(
         "StandardError": json_number(error),
         "PooledBPND": json_number(fit["BPND"]),
     }
-    precise = error <= (1 if published is None else MAX_RELATIVE_ERROR) * value
-    if binds and precise and PLAUSIBLE[0] <= value <= PLAUSIBLE[1]:
+    precise = error <= most_error * value
+    if fit["BPND"] >= least_binding and precise and PLAUSIBLE[0] <= value <= PLAUSIBLE[1]:
         return Choice(value, record)
     record["Method"] = "none" if published is None else "the tracer's published value"
     record["Reason"] = (
-        f"nothing binds (pooled BPND under {MIN_BINDING:g})"
-        if fit["BPND"] < MIN_BINDING
+        f"nothing binds (pooled BPND under {least_binding:g})"
+        if fit["BPND"] < least_binding
         else "MRTM1 gave no precise and plausible estimate"
     )
     return Choice(published, record)

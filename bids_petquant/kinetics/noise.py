@@ -43,7 +43,7 @@ class NoiseModel:
         n = len(frames)
         guide = np.ones(n) if guide is None else guide
         self._counts = frames.weights("counts")[:, None]
-        root = np.sqrt(self._counts / _floored(guide[:, None]))
+        root = np.sqrt(self._counts / floored(guide[:, None]))
         time = np.log1p(np.maximum(frames.mid, 0))
         time = 2 * (time - time[0]) / (np.ptp(time) or 1) - 1
         degree = min(MAX_DEGREE, max(n // 4, 1 if n > 2 else 0))
@@ -60,11 +60,12 @@ class NoiseModel:
     def split(self, curves: Array) -> tuple[Array, Array]:
         """The smooth part and the variance (NaN for a single frame) of ``(n_frames, m)`` curves."""
         smooth = self._smoother @ curves
-        shape = _floored(smooth) / self._counts
+        shape = floored(smooth) / self._counts
         return smooth, shape * (self._pooling @ ((curves - smooth) ** 2 / shape))
 
 
-def _floored(curves: Array) -> Array:
+def floored(curves: Array) -> Array:
+    """Activity as it drives noise: ``(n_frames, m)`` curves, raised to `FLOOR` of their mean."""
     return np.maximum(curves, FLOOR * np.abs(curves).mean(axis=0))
 
 
