@@ -1,0 +1,147 @@
+"""Maps packed for the page's viewer (``assets/viewer.js``): cropped, one byte a voxel, deflated."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from isal import isal_zlib
+from markupsafe import Markup
+
+from bids_petquant.core.errors import DataError
+from bids_petquant.dataset.images import read_frames, read_header, same_grid
+from bids_petquant.imaging.resample import Grid
+from bids_petquant.kinetics.fit import Array
+from bids_petquant.reports.page import guarded, join, widget
+from bids_petquant.reports.slices import bounding_box
+
+# A noisy voxel costs about a byte of the page. A brain has 200,000 voxels of 2 mm.
+_VOXELS_IN_A_MAP = 250_000
+_VOXELS_IN_ALL_MAPS = 2_000_000
+_MARGIN_MM = 6.0
+_TAIL_LEVELS = 24  # of the 255, on each side of the colour range
+_BACKGROUND_LEVELS = 48
+
+
+class Layer(NamedTuple):
+    """One map. Voxels that are NaN are left clear."""
+
+    name: str
+    path: Path
+    quantity: str = ""
+    unit: str = ""
+    signed: bool = False
+    """Whether colours diverge from zero, as suits a difference."""
+    scale: str | None = None
+    """Layers with the same scale take the colour range of the first of them."""
+
+
+class _Sampling(NamedTuple):
+    """The voxels of `grid` that the page holds, by their indices along each axis."""
+
+    grid: Grid
+    indices: list[Array]
+
+    def read(self, path: Path) -> Array:
+        if not same_grid(read_header(path).grid, self.grid):
+            raise DataError("is not on the grid of the other maps", path)
+        (data,) = read_frames(path)
+        return data[np.ix_(*self.indices)]
+
+
+def map_viewer(
+    layers: Sequence[Layer],
+    mask: Path | None = None,
+    background: Path | None = None,
+    labels: Path | None = None,
+    names: Mapping[int, str] | None = None,
+) -> Markup:
+    """Three planes through 3-D images that share a grid, cropped to `mask` or to the first map.
+
+    `labels` and their `names` tell the reader which region the cursor is in. A map that cannot be
+    read is replaced by a note, and the others are shown.
+    """
+    source = mask or layers[0].path
+    (data,) = read_frames(source)
+    inside = data > 0 if mask else np.isfinite(data)
+    sampling = _sample(read_header(source).grid, inside, len(layers))
+    ranges: dict[str, tuple[float, float]] = {}
+    packed = []
+
+    def add(layer: Layer) -> Markup:
+        values = sampling.read(layer.path)
+        window = ranges.setdefault(layer.scale or layer.name, _colour_range(values, layer.signed))
+        fields = {key: getattr(layer, key) for key in ("name", "quantity", "unit", "signed")}
+        packed.append(fields | {"range": window} | _quantise(values, *window))
+        return Markup()
+
+    failures = join([guarded(f"The map {layer.name}", add, layer) for layer in layers])
+    if not packed:
+        return failures
+    content: dict[str, Any] = {
+        "indices": [axis.tolist() for axis in sampling.indices],
+        "affine": sampling.grid.affine.tolist(),
+        "layers": packed,
+    }
+    if background:
+        content["background"] = _grey(sampling.read(background))
+    if labels:
+        content["regions"] = _regions(sampling.read(labels), names or {})
+    return widget("viewer", content) + failures
+
+
+def _sample(grid: Grid, inside: Array, n_layers: int) -> _Sampling:
+    """The box around `inside`, thinned to the page's budget from the finest axis on.
+
+    Voxels are left out and not averaged, so that each value, and the noise, is the map's own.
+    """
+    size = np.asarray(grid.voxel_size)
+    box = bounding_box(inside, np.ceil(_MARGIN_MM / size))
+    excess = np.count_nonzero(inside) / min(_VOXELS_IN_A_MAP, _VOXELS_IN_ALL_MAPS / n_layers)
+    spacing = size.min()
+    while np.maximum(spacing / size, 1).prod() < excess:
+        spacing *= 1.02
+    steps = np.maximum(spacing / size, 1)
+    indices = [np.arange(s.start, s.stop, step) for s, step in zip(box, steps, strict=True)]
+    return _Sampling(grid, [axis.astype(int) for axis in indices])
+
+
+def _colour_range(values: Array, signed: bool) -> tuple[float, float]:
+    """A range from zero, or about it, that a few wild voxels do not stretch."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    top = float(f"{np.percentile(sizes, 99.5):.2g}") if sizes.size else 1.0
+    return (-top if signed else 0.0), top
+
+
+def _quantise(values: Array, low: float, high: float) -> dict[str, Any]:
+    """Each voxel as the nearest of 255 levels, counted from 1; 0 is NaN.
+
+    The levels are even within the colour range and grow apart beyond it, to the extreme values.
+    """
+    finite = np.isfinite(values)
+    found = values[finite]
+    levels, step = np.linspace(low, high, 255 - 2 * _TAIL_LEVELS, retstep=True)
+    below = np.geomspace(step, max(low - found.min(initial=low), step), _TAIL_LEVELS)
+    above = np.geomspace(step, max(found.max(initial=high) - high, step), _TAIL_LEVELS)
+    levels = np.concatenate([low - below[::-1], levels, high + above])
+    codes = np.zeros(values.shape, np.uint8)
+    codes[finite] = 1 + np.searchsorted((levels[1:] + levels[:-1]) / 2, found)
+    return {"levels": [float(f"{level:.4g}") for level in levels], "codes": _pack(codes)}
+
+
+def _grey(values: Array) -> str:
+    scaled = np.clip(np.nan_to_num(values) / _colour_range(values, False)[1], 0, 1)
+    return _pack((np.rint(scaled * _BACKGROUND_LEVELS) * 255 / _BACKGROUND_LEVELS).astype(np.uint8))
+
+
+def _regions(labels: Array, names: Mapping[int, str]) -> dict[str, Any]:
+    found, codes = np.unique(labels, return_inverse=True)
+    return {
+        "names": [names.get(index, "") for index in found.tolist()],
+        "codes": _pack(codes.reshape(labels.shape).astype("<u2")),
+    }
+
+
+def _pack(codes: Array) -> str:
+    return base64.b64encode(isal_zlib.compress(codes.tobytes("F"), 2)).decode()
