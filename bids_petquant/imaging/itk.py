@@ -47,10 +47,10 @@ def _steps(transform: Any, path: Path) -> Chain:
         affine[:3, :3] = np.reshape(field.GetDirection(), (3, 3)) * field.GetSpacing()
         affine[:3, 3] = field.GetOrigin()
         vectors = sitk.GetArrayViewFromImage(field).transpose(2, 1, 0, 3)
-        vectors = vectors.astype(np.float32, order="F")
+        vectors = vectors.astype(np.float32, order="C")
         vectors[..., :2] *= -1
         return (Volume(vectors, _LPS @ affine),)
     raise DataError(
-        f"holds a {transform.GetName()}; only 3-D linear transforms and displacement fields are read",
+        f"holds a {transform.GetName()}, not a 3-D linear transform or displacement field",
         path,
     )

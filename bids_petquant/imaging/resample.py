@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from bids_petquant.core.threads import map_chunks
+from bids_petquant.imaging.interpolation import linear
 from bids_petquant.kinetics.fit import Array
 
 _VOXELS_AT_ONCE = 2**17
@@ -83,8 +84,7 @@ def move_points(points: Array, chain: Chain) -> Array:
     """Where `chain` takes ``(3, ...)`` points. A field keeps its edge's values beyond its grid."""
     for step in chain:
         if isinstance(step, Volume):
-            voxels = move_points(points, (np.linalg.inv(step.affine),))
-            points = points + [_linear(step.data[..., axis], voxels) for axis in range(3)]
+            points = points + linear(step.data, np.linalg.inv(step.affine), points)
         else:
             rows = step[:3].astype(np.result_type(points, np.float32))
             x, y, z = points
@@ -99,19 +99,12 @@ def resample_map(image: Volume, grid: Grid, chain: Chain = ()) -> Array:
     the image. NaN therefore neither spreads nor darkens its neighbours.
     """
     known = np.isfinite(image.data)
-    values = np.where(known, image.data, 0).astype(np.float32, copy=False)
-    weights = None if known.all() else known.astype(np.float32)
+    both = np.empty((*known.shape, 2), np.float32)
+    both[..., 0], both[..., 1] = np.where(known, image.data, 0), known
 
     def interpolate(voxels: Array, _: slice) -> Array:
-        result = np.full(voxels.shape[1:], np.nan, np.float32)
-        inside = _within(voxels, values.shape)
-        voxels = voxels[:, inside]
-        found = _linear(values, voxels)
-        if weights is not None:
-            weight = _linear(weights, voxels)
-            found /= np.where(weight >= 0.5, weight, np.nan)
-        result[inside] = found
-        return result
+        total, weight = linear(both, np.eye(4), voxels, margin=-0.5)
+        return total / np.where(weight >= 0.5, weight, np.nan)
 
     return _by_slabs(interpolate, image.affine, grid, chain, np.dtype(np.float32))
 
@@ -165,12 +158,6 @@ def _by_slabs(
     return result
 
 
-def _linear(data: Array, voxels: Array) -> Array:
-    from scipy.ndimage import map_coordinates
-
-    return map_coordinates(data, voxels, order=1, mode="nearest", output=np.float32)
-
-
 def _nearest(padded: Array, voxels: Array) -> Array:
     """Look up an array that has been padded by one voxel, whose edge stands for all beyond."""
     index = (
@@ -178,10 +165,6 @@ def _nearest(padded: Array, voxels: Array) -> Array:
         for v, n in zip(voxels, padded.shape, strict=True)
     )
     return padded[tuple(index)]
-
-
-def _within(voxels: Array, shape: tuple[int, ...]) -> Array:
-    return np.all([(v >= -0.5) & (v <= n - 0.5) for v, n in zip(voxels, shape, strict=True)], 0)
 
 
 def _size_ratio(source_affine: Array, grid: Grid, chain: Chain) -> Array:

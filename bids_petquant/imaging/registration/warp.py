@@ -1,0 +1,116 @@
+"""Nonlinear registration: small smooth steps, composed, that raise the local correlation.
+
+This is the greedy scheme of diffeomorphic demons (Vercauteren et al. 2009) with the local
+correlation of Avants et al. (2008), which bias fields and differences of contrast do not affect.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_petquant.core.threads import map_threads
+from bids_petquant.imaging.interpolation import linear
+from bids_petquant.imaging.registration.filters import blur, gradient, smooth
+from bids_petquant.imaging.resample import Volume
+from bids_petquant.kinetics.fit import Array
+
+_MAX_STEP = 0.5
+"""Voxels. A smooth step this short cannot fold."""
+
+_FLAT = 0.02
+"""Local variance under this share of its mean is taken for noise, and pulls less."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """One stage of a warp. Lengths are in mm, and widths are a Gaussian's sigma."""
+
+    spacing: float
+    steps: int
+    window: float
+    """Over which the images are correlated."""
+    fluid: float
+    """Smooths each step."""
+    elastic: float
+    """Smooths the whole field after each step."""
+
+
+def warp(
+    image: Volume,
+    reference: Volume,
+    mask: Array,
+    matrix: Array,
+    levels: Sequence[Level],
+    field: Volume | None = None,
+) -> Volume:
+    """The displacements u for which `image` at ``matrix @ (x + u(x))`` matches `reference` at x.
+
+    Only `mask`, on the reference's grid, is compared. `field` is an earlier result to go on from.
+    """
+    for level in levels:
+        fixed = smooth(reference, level.spacing * 0.4, level.spacing)
+        weight = smooth(Volume(mask, reference.affine), level.spacing * 0.4, level.spacing).data
+        moving = smooth(image, level.spacing * 0.4, level.spacing / 2)
+        points = fixed.grid.points()
+        shifts = np.zeros_like(points)
+        if field is not None:
+            shifts = linear(field.data, np.linalg.inv(field.affine), points)
+        to_moving, to_fixed = np.linalg.inv(moving.affine) @ matrix, np.linalg.inv(fixed.affine)
+        for _ in range(level.steps):
+            values = linear(moving.data, to_moving, points + shifts)
+            seen = np.isfinite(linear(moving.data, to_moving, points + shifts, margin=0))
+            step = _step(values, fixed, weight * seen, level)
+            shifts = step + linear(np.moveaxis(shifts, 0, -1), to_fixed, points + step)
+            shifts = _blur_each(shifts, level.elastic / fixed.voxel_size)
+        field = Volume(np.ascontiguousarray(np.moveaxis(shifts, 0, -1)), fixed.affine)
+    assert field is not None
+    return field
+
+
+def invert_field(field: Volume) -> Volume:
+    """The displacements that undo `field`, on its grid, by damped fixed-point iteration."""
+    points, to_voxels = field.grid.points().reshape(3, -1), np.linalg.inv(field.affine)
+    inverse, active = np.zeros_like(points), np.arange(points.shape[1])
+    for damping in np.geomspace(1, 0.25, 60):
+        current = inverse[:, active]
+        error = current + linear(field.data, to_voxels, points[:, active] + current)
+        inverse[:, active] = current - damping * error
+        active = active[np.abs(error).max(axis=0) > 0.02]
+    return Volume(np.ascontiguousarray(inverse.T).reshape(field.data.shape), field.affine)
+
+
+def _blur_each(images: Sequence[Array] | Array, sigma: Array) -> Array:
+    return np.array(map_threads(lambda image: blur(image, sigma), images))
+
+
+def _step(moving: Array, fixed: Volume, weight: Array, level: Level) -> Array:
+    """``(3, X, Y, Z)`` mm: a Gauss-Newton step for each neighbourhood, as far as it has edges."""
+    f, m = (_standardised(image, weight) for image in (fixed.data, moving))
+    wf, wm = weight * f, weight * m
+    sums = _blur_each([weight, wf, wm, wf * f, wm * m, wf * m], level.window / fixed.voxel_size)
+    sums[1:] /= sums[0] + 1e-4
+    _, mean_f, mean_m, variance_f, variance_m, covariance = sums
+    covariance -= mean_f * mean_m
+    for variance, mean in ((variance_f, mean_f), (variance_m, mean_m)):
+        variance -= mean**2
+        variance += _FLAT * _mean(variance, weight) + 1e-5
+    gain = np.maximum(covariance, 0) / variance_m
+    residual = f - mean_f - gain * (m - mean_m)
+    slopes = gradient(m, fixed.affine) * gain
+    trust = weight / variance_f
+    terms = [*(slopes * (trust * residual)), trust * np.einsum("a...,a...->...", slopes, slopes)]
+    smoothed = _blur_each(terms, level.fluid / fixed.voxel_size)
+    step, stiffness = smoothed[:3], smoothed[3]
+    step *= 2 / (stiffness + 0.1 * _mean(stiffness, weight) + 1e-9)
+    length = np.sqrt(np.einsum("a...,a...->...", step, step))
+    return step / np.hypot(1, length / (_MAX_STEP * level.spacing))
+
+
+def _mean(data: Array, weight: Array) -> float:
+    return float(np.vdot(data, weight)) / (float(weight.sum()) + 1e-9)
+
+
+def _standardised(data: Array, weight: Array) -> Array:
+    data = data - _mean(data, weight)
+    return data / (_mean(np.abs(data), weight) or 1.0)
