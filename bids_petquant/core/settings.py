@@ -26,6 +26,7 @@ from bids_petquant.core.resources import available_memory
 SCANS, INPUTS, FITS, REFERENCE = "Choosing scans", "Inputs", "Models", "Reference-tissue models"
 BLOOD, STARE, IMAGES = "Blood and glucose", "STARE", "Images and outputs"
 GROUP, RUNNING = "Group level", "Running"
+GROUPS = (SCANS, INPUTS, FITS, REFERENCE, BLOOD, STARE, IMAGES, GROUP, RUNNING)
 
 _MEMORY = Field(pattern=r"^\d+(\.\d+)?([KMGTkmgt][Bb]?)?$")
 
@@ -162,9 +163,10 @@ class Settings(ScanSettings):
         "a linear model on columns of participants.tsv and sessions.tsv, such as "
         "'group + age'")] = None
     contrasts: Annotated[Many[str], Option(GROUP, "CONTRAST",
-        "what to test (default: each term of --formula)", True)] = ()
+        "what to test, each in quotes: a term of --formula, or levels as in 'patient - control' "
+        "(default: each term)", True)] = ()
     paired: Annotated[bool, Option(GROUP, None,
-        "compare scans within each participant")] = False
+        "compare scans within each participant; with no --formula, their sessions")] = False
     correction: Annotated[Literal["fdr", "permutation"], Option(GROUP, "{fdr,permutation}",
         "control of multiple tests (default: fdr)")] = "fdr"
     permutations: Annotated[int, within(100, 100_000), Option(GROUP, "N",
@@ -172,7 +174,8 @@ class Settings(ScanSettings):
     test_retest: Annotated[tuple[str, str] | None, Option(GROUP, "SESSION",
         "the two sessions to compare (default: each pair that participants share)", True)] = None
     compare_models: Annotated[tuple[ModelLabel, ModelLabel] | None, Option(GROUP, "MODEL",
-        "a model and its yardstick (default: each pair with the same outcome)", True)] = None
+        "a model and its yardstick (default: each model against the one with the same outcome "
+        "that assumes the least)", True)] = None
 
     check: Annotated[bool, Option(RUNNING, None,
         "list what would run on each scan and every problem, and write nothing")] = False
@@ -202,6 +205,12 @@ class Settings(ScanSettings):
     scan: dict[str, ScanSettings] = {}
     """Settings by entities, such as ``sub-01_ses-b``. Only the fields that were given count."""
     # fmt: on
+
+    @property
+    def links(self) -> dict[str, Path]:
+        """The input datasets, by the names that they have in BIDS URIs."""
+        freesurfer = {"freesurfer": self.fs_subjects_dir} if self.fs_subjects_dir else {}
+        return {"raw": self.bids_dir} | freesurfer | self.derivatives
 
     @property
     def work(self) -> Path:

@@ -39,7 +39,8 @@ class Tracer(NamedTuple):
     irreversible: bool = False
     metabolites: bool = True
     plasma_to_blood: float | None = None
-    lumped_constant: float | None = None
+    glucose: bool = False
+    """Whether its Ki gives CMRglc."""
 
     @property
     def blood_models(self) -> tuple[str, ...]:
@@ -55,7 +56,7 @@ _CEREBELLUM = "cerebellar-cortex"
 TRACERS = (
     Tracer("FDG", "fluorodeoxyglucose fludeoxyglucose 2fluoro2deoxydglucose 2deoxy2fluorodglucose",
            _CEREBELLUM, ("STARE",), window=(30, 60), irreversible=True, metabolites=False,
-           plasma_to_blood=1.1, lumped_constant=0.65),
+           plasma_to_blood=1.1, glucose=True),
     Tracer("FDOPA", "fluorodopa dopa 6fluoroldopa", "occipital-cortex", ("PatlakRef",),
            irreversible=True),
     Tracer("PiB", "pittsburghcompoundb", _CEREBELLUM, t_star=30, k2prime=0.149, window=(50, 70)),

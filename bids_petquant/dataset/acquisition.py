@@ -151,8 +151,7 @@ def read_acquisition(metadata: Metadata, end_times: bool, problems: Problems) ->
                 fault(field, f"{time:g} is too far from the scan; it must be {_SECONDS}")
     if not found.errors and start[-1] + duration[-1] <= injection:
         fault("InjectionStart", f"{injection:g} is after the last frame; it must be {_SECONDS}")
-    for error in found.errors:
-        problems.add(error)
+    problems.extend(found)
     if found.errors:
         return None
     return Acquisition(start, duration, injection, half_life, unit, corrected_to)

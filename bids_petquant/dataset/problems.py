@@ -26,6 +26,12 @@ class Problems:
         if message not in self.warnings:
             self.warnings.append(message)
 
+    def extend(self, other: "Problems") -> None:
+        for error in other.errors:
+            self.add(error)
+        for message in other.warnings:
+            self.warn(message)
+
     @contextmanager
     def collect(self, file: Path | None = None, field: str | None = None) -> Iterator[None]:
         """Record an error of the block, placed at `file` and `field` unless it says otherwise."""

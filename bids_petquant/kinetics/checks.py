@@ -7,15 +7,12 @@ import numpy as np
 from bids_petquant.core.errors import DataError
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
+from bids_petquant.kinetics.noise import MIN_STEP, sudden_steps
 
 ARRIVAL_SHARE = 0.1
 """A frame under this share of the tissue's peak comes before the tracer's arrival."""
 
 _TRANSIT = 10 / 60  # minutes: no tracer reaches the brain from an arm any sooner
-_SETTLED = 8.0  # minutes, after which a bolus no longer makes sharp turns in tissue
-_STEP = 0.15  # the least jump, as a log ratio, that the kinetics of no tracer explain
-_NOISE_MULTIPLE = 6.0
-_NEIGHBOURS = 3
 
 
 class Step(NamedTuple):
@@ -64,28 +61,9 @@ def check_arrival(frames: Frames, curve: Array) -> None:
 
 
 def find_steps(frames: Frames, curve: Array) -> list[Step]:
-    """Jumps that the trend of the frames around them does not explain.
-
-    Movement, a restarted acquisition and a change of scale all leave such a step.
-    """
-    change = np.diff(np.log(np.maximum(curve, 1e-3 * curve.max())))
-    interval = np.diff(np.log(frames.mid))
-    slope = change / interval
-    risen = np.maximum.accumulate(curve)[:-1] > 0.5 * curve.max()
-    settled = np.flatnonzero((frames.start[1:] >= _SETTLED) & risen)
-    if len(settled) <= _NEIGHBOURS:
-        return []
-    jumps = np.empty(len(settled))
-    for k, i in enumerate(settled):
-        others = np.delete(settled, k)
-        near = others[np.argsort(np.abs(others - i), kind="stable")[: 2 * _NEIGHBOURS - 1]]
-        # The nearest slopes on a log-log plot bracket what the kinetics can do here.
-        low, high = np.percentile(slope[near], [25, 75])
-        jumps[k] = (slope[i] - np.clip(slope[i], low, high)) * interval[i]
-    gap = frames.start[settled + 1] - frames.end[settled] > frames.duration[settled]
-    noise = 1.4826 * np.median(np.abs(np.diff(change[settled]))) / 2
-    sudden = (np.abs(jumps) > max(_STEP, _NOISE_MULTIPLE * noise)) & ~gap
-    return [Step(int(i) + 1, float(np.exp(change[i]))) for i in settled[sudden]]
+    """Jumps that movement, a restarted acquisition or a change of scale leave in a curve."""
+    floor = np.maximum(curve, 1e-3 * curve.max())
+    return [Step(int(i), float(floor[i] / floor[i - 1])) for i in sudden_steps(frames, floor)]
 
 
 def before_steps(n_frames: int, steps: list[Step]) -> Array:
@@ -94,4 +72,4 @@ def before_steps(n_frames: int, steps: list[Step]) -> Array:
     for step in steps:
         offset[step.frame :] += np.log(step.ratio)
     largest = np.maximum.accumulate(np.abs(offset))
-    return (offset == 0) | (np.abs(offset) < np.minimum(_STEP, largest / 2))
+    return (offset == 0) | (np.abs(offset) < np.minimum(MIN_STEP, largest / 2))

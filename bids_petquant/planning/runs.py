@@ -1,0 +1,107 @@
+"""Raw scans with their sidecars read, and the runs that belong to one injection."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from bids_petquant.core.settings import ScanSettings, Settings
+from bids_petquant.core.tracers import Tracer, find_tracer
+from bids_petquant.dataset.acquisition import Acquisition, clock_time, optional, read_acquisition
+from bids_petquant.dataset.layout import RawScan, check_name
+from bids_petquant.dataset.names import Metadata, format_entities, read_metadata
+from bids_petquant.dataset.problems import Problems
+from bids_petquant.dataset.timing import TOLERANCE
+from bids_petquant.planning.config import settings_for
+
+_SAME_INJECTION = 300  # seconds by which two runs' clocks may disagree about it
+_DAY = 86_400
+_UNCORRECTED = ("none", "no", "false", "nac", "not applied", "uncorrected")
+
+
+@dataclass
+class Run:
+    """One raw scan. What could not be read is None, and the reason is among the problems."""
+
+    raw: RawScan
+    settings: ScanSettings
+    problems: Problems
+    metadata: Metadata | None = None
+    tracer: Tracer | None = None
+    acquisition: Acquisition | None = None
+
+
+def read_run(settings: Settings, raw: RawScan) -> Run:
+    root = settings.bids_dir
+    run = Run(raw, settings_for(settings, raw.entities, None), Problems())
+    if not settings.skip_bids_validation:
+        with run.problems.collect():
+            check_name(root, raw)
+    with run.problems.collect():
+        metadata = read_metadata(root, raw.path, run.settings.sidecar)
+        if not metadata.files and not run.settings.sidecar:
+            run.problems.error("is missing; every PET image needs a sidecar", metadata.own)
+            return run
+        if name := metadata.fields.get("TracerName"):
+            run.tracer = find_tracer(str(name))
+            run.settings = settings_for(settings, raw.entities, run.tracer.name)
+        run.metadata = metadata._replace(fields=metadata.fields | run.settings.sidecar)
+        end_times = run.settings.frame_duration_holds_end_times
+        run.acquisition = read_acquisition(run.metadata, end_times, run.problems)
+        _check_sidecar(run, run.metadata)
+    return run
+
+
+def _check_sidecar(run: Run, metadata: Metadata) -> None:
+    remedy = "cannot be quantified; choose another reconstruction with --rec-label"
+    if run.raw.entities.get("rec", "").casefold().startswith("nac"):
+        run.problems.error(f"an image with no attenuation correction {remedy}", run.raw.path, "rec")
+    elif str(metadata.fields.get("AttenuationCorrection", "")).casefold() in _UNCORRECTED:
+        field = "AttenuationCorrection"
+        run.problems.error(f"there was none, so this image {remedy}", metadata.origin(field), field)
+    began = optional(metadata, "ScanStart")
+    if run.acquisition and began is not None and began - run.acquisition.start[0] > 60:
+        run.problems.warn(
+            f"ScanStart ({began:g} s) is after the first FrameTimesStart; the frames are taken "
+            "to count from TimeZero, as BIDS says, so correct them if they count from ScanStart"
+        )
+
+
+def by_injection(runs: list[Run]) -> list[list[Run]]:
+    """Group the runs that continue one another; each group is in order of time."""
+
+    def series(run: Run) -> str:
+        return format_entities({**run.raw.entities, "run": None})
+
+    groups: list[list[Run]] = []
+    for _, alike in groupby(sorted(runs, key=series), series):
+        chains: list[list[Run]] = []
+        for run in sorted(alike, key=_first_frame):
+            if chain := next((chain for chain in chains if _continues(chain[-1], run)), None):
+                chain.append(run)
+            else:
+                chains.append([run])
+        for chain in chains:
+            # Single frames make no curve, and each has a use of its own.
+            static = all(not run.acquisition or len(run.acquisition.start) == 1 for run in chain)
+            groups += [[run] for run in chain] if static else [chain]
+    return groups
+
+
+def _first_frame(run: Run) -> float:
+    return float(run.acquisition.since_injection[0]) if run.acquisition else 0.0
+
+
+def _continues(earlier: Run, later: Run) -> bool:
+    one, other = earlier.acquisition, later.acquisition
+    if not (one and other and earlier.metadata and later.metadata):
+        return False
+    ended = one.since_injection[-1] + one.duration[-1]
+    if earlier.tracer != later.tracer or other.since_injection[0] < ended - TOLERANCE:
+        return False
+    first, second = clock_time(earlier.metadata), clock_time(later.metadata)
+    if first is not None and second is not None:
+        apart = (first + one.injection - second - other.injection) % _DAY
+        if min(apart, _DAY - apart) <= _SAME_INJECTION:
+            return True
+    # Where TimeZero was blanked or copied, the dose still tells one injection from another.
+    doses = {optional(m, "InjectedRadioactivity") for m in (earlier.metadata, later.metadata)}
+    return len(doses) == 1 and (first is None or first == second or second is None)
