@@ -86,7 +86,8 @@ def template_anatomy() -> Anatomy:
     image = _T1W_OUTSIDE[codes]
     image[inside] = t1w[inside]
 
-    points = (np.array(np.nonzero(inside)) + [[0], [ORIGIN[1]], [ORIGIN[2]]]).astype(np.float32)
+    x, y, z = np.nonzero(inside)
+    points = np.array([AXES[0][_MIDLINE + x], AXES[1][y], AXES[2][z]])
     grey, white = grey[inside].astype(np.int16), white[inside].astype(np.int16)
     tissue = grey + white > 127
     labels = parcellate(points, tissue & (grey >= white), tissue & (grey < white))
@@ -126,6 +127,7 @@ def load_anatomy(
 
     distance = _distance_from(inside)
     codes = np.where(image > 45, np.where(distance < 20, SCALP, MUSCLE), AIR).astype(np.uint16)
+    codes[(codes == AIR) & (distance < _SHELLS[0][1])] = SKULL
     for code, depth in _SHELLS[1:]:
         codes[distance < depth] = code
     codes[inside] = _code_table(names)[atlas[inside]]

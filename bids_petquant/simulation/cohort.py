@@ -16,7 +16,7 @@ _SCHEDULES = (
     schedule((1, 36), (7, 12), (8, 30), (8, 60), (2, 180), (5, 300)),
     schedule((6, 30), (2, 60), (5, 120), (3, 300), (3, 600)),
 )
-_AXIAL_FIELDS = (153.0, 153.0, 200.0, 250.0)  # mm; the shortest sees little of the neck
+_AXIAL_FIELDS = (153.0, 153.0, 190.0, 210.0)  # mm; the shortest sees little of the neck
 _TRANSAXIAL_FIELD = (208.0, 240.0)
 
 
@@ -61,7 +61,7 @@ def _subject(random: np.random.Generator) -> Design:
         seed=int(random.integers(2**31)),
         shape=tuple(shape.tolist()),
         voxel_size=tuple(voxel.tolist()),
-        centre=(0, -18, between(88, 100) - field[2] / 2 - 8),
+        centre=(0, -18, between(80, 92) - field[2] / 2),
         durations=_SCHEDULES[random.integers(len(_SCHEDULES))],
         fwhm=tuple(fwhm.tolist()),
         stated_fwhm=tuple((fwhm * between(0.9, 1.1)).tolist()),

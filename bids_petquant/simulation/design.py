@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bids_petquant.core.errors import UsageError
+from bids_petquant.core.tracers import HALF_LIVES
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.simulation.anatomy import Anatomy
-from bids_petquant.simulation.tracers import HALF_LIVES, TRACERS
+from bids_petquant.simulation.tracers import TRACERS
 
 Triple = tuple[float, float, float]
 

@@ -47,7 +47,7 @@ _CORTEX = {
 }
 
 # Left and right index, name, and ellipsoids (centre, radii); later rows overwrite earlier ones.
-_DEEP = [
+_DEEP: list[tuple[int, int, str, list]] = [
     (28, 60, "VentralDC", [((9, -15, -9), (11, 13, 6))]),
     (10, 49, "Thalamus", [((11, -17, 7), (10, 14, 9)), ((16, -27, 5), (8, 8, 7))]),
     (11, 50, "Caudate", [((13, 14, 6), (6, 9, 10)), ((15, 0, 18), (5, 14, 6))]),
@@ -114,6 +114,6 @@ def parcellate(points: Array, grey: Array, white: Array) -> Array:
     for index, ellipsoids in _VENTRICLES.items():
         labels[~grey & ~white & in_ellipsoids(points, ellipsoids)] = index
     central = np.flatnonzero((grey | white) & (x < 40) & (z < 28) & (np.abs(y + 15) < 42))
-    for index, ellipsoids in [(16, _BRAIN_STEM), *((row[0], row[3]) for row in _DEEP)]:
+    for index, ellipsoids in ({16: _BRAIN_STEM} | {row[0]: row[3] for row in _DEEP}).items():
         labels[central[in_ellipsoids(points[:, central], ellipsoids)]] = index
     return labels

@@ -54,6 +54,8 @@ def arterial_blood(design: Design) -> Blood:
         plasma = _feng_plasma(time, tracer.tail, random)
     else:
         plasma = _sampled_plasma(time, *(np.asarray(part, float) for part in design.plasma))
+    if not plasma.any():
+        raise UsageError("the scan ends before the tracer arrives; give it longer durations")
     parent_fraction = np.ones_like(time)
     if tracer.half_metabolised:
         hill = (time / (tracer.half_metabolised * metabolism)) ** 1.6

@@ -32,7 +32,7 @@ class Simulation:
     affine: Array
     frames: Frames
     labels: Array
-    """The commonest region in each voxel; 0 outside the brain and in voxels that are mostly vessel."""
+    """The commonest region in each voxel; 0 outside the brain, and where vessel is most of it."""
     names: Mapping[int, str]
     parameters: Mapping[str, Array]
     """Each is ``(n_regions,)``, in the order of `names`."""

@@ -10,16 +10,16 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy.special import ndtr
 
+from bids_petquant.imaging.stc import FWHM_PER_SIGMA
 from bids_petquant.kinetics.compiled import kernel
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.simulation.anatomy import ORIGIN
 from bids_petquant.simulation.design import Design
 from bids_petquant.simulation.vessels import Vessels
 
-FWHM_PER_SD = 8**0.5 * np.log(2) ** 0.5
-
 _HALO_WIDTH, _LOBE_WIDTH = 3.0, 1.6  # relative to the core
 _HEAD_BOX = np.array([[-92, -128, -130], [92, 96, 102]])  # MNI mm that hold a head of size one
+_LONGEST_STEP = 1.4  # mm, of the fine grid: half the thickness of cortex
 _MARGIN = 12.0  # mm beyond the field of view from which activity still spills in
 _NOISE_WIDTH = 0.7  # of the kernel that correlates noise, relative to the blur
 _BACKGROUND = 0.3  # share of the variance from elsewhere on the lines of response
@@ -70,13 +70,15 @@ class Scanner:
         self.affine = from_matvec(np.diag(self.voxel), -self.voxel * (shape - 1) / 2)
         self.centres = [(np.arange(n) - (n - 1) / 2) * self.voxel[i] for i, n in enumerate(shape)]
 
-        wanted = np.clip(np.min(design.fwhm) / 3, 1, 2)
-        self.split = np.ceil(self.voxel / wanted - 0.25).clip(1).astype(int)
+        self.split = np.ceil(self.voxel / min(_LONGEST_STEP, np.min(design.fwhm) / 2)).astype(int)
         self.step = self.voxel / self.split
         middle = apply_affine(pose, _HEAD_BOX.mean(axis=0))
-        half = np.ptp(_HEAD_BOX, axis=0) / 2 * design.head_size + design.warp + design.pose[1] / 2
+        # A degree moves the head's outline by up to half a mm, or by two about the neck.
+        slack = design.warp + design.pose[1] / 2 + design.motion[0] + 2 * design.motion[1]
+        half = np.ptp(_HEAD_BOX, axis=0) / 2 * design.head_size + slack
         edge = shape * self.voxel / 2
         low = np.maximum(middle - half - _MARGIN / 2, -edge - _MARGIN)
+        low[2] = -edge[2] - _MARGIN  # the neck runs on
         high = np.minimum(middle + half + _MARGIN / 2, edge + _MARGIN)
         self.first = np.floor((low + edge) / self.voxel).astype(int)
         """The image voxel at which the fine grid starts; it is negative outside the image."""
@@ -100,7 +102,7 @@ class Scanner:
         """Sample a head, which `pose` carries from its own coordinates to the scanner's."""
         to_head = np.linalg.inv(pose) @ from_matvec(np.diag(self.step), self.corner)
         fine = np.empty(self.count * self.split, np.uint16)
-        _sample(codes, from_matvec(np.eye(3), -ORIGIN) @ to_head, fine)
+        _sample(codes, from_matvec(np.eye(3), -ORIGIN) @ to_head, self.first * self.split, fine)
         points = np.ascontiguousarray(apply_affine(np.linalg.inv(to_head), vessels.points))
         within = ((points > 0.5) & (points < np.array(fine.shape) - 1.5)).all(axis=1)
         shares = vessels.volumes[within] / self.step.prod()
@@ -142,13 +144,13 @@ class Scanner:
         """
         design, frames = self.design, self.design.frames
         random, z = design.random("noise"), self.centres[2]
-        sds = np.broadcast_to(design.fwhm, 3)[::-1] / FWHM_PER_SD * _NOISE_WIDTH
+        sds = np.broadcast_to(design.fwhm, 3)[::-1] / FWHM_PER_SIGMA * _NOISE_WIDTH
         axes = self.centres[::-1]  # a transposed frame is C-ordered
         correlate = [_gaussian_rows(c, sd, 2) for c, sd in zip(axes, sds, strict=True)]
         spread = [_gaussian_rows(c, sd, 1) for c, sd in zip(axes, (10, 40, 40), strict=True)]
-        spread = [np.linalg.svd(matrix) for matrix in spread]
-        down = [_single(vt[s > 1e-4]) for _, s, vt in spread]
-        up = [_single((u * s)[:, s > 1e-4]) for u, s, _ in spread]
+        factors = [np.linalg.svd(matrix) for matrix in spread]  # wide smoothing has low rank
+        down = [_single(vt[s > 1e-4]) for _, s, vt in factors]
+        up = [_single((u * s)[:, s > 1e-4]) for u, s, _ in factors]
         # Sensitivity falls linearly over the outer half of each side.
         towards_end = np.clip(2 * np.abs(z) / max(z[-1], 1e-9) - 1, 0, 1)
         sensitivity = 1 + towards_end * (1 / max(design.end_slice_noise, 1e-3) ** 2 - 1)
@@ -160,8 +162,7 @@ class Scanner:
             scale = (1 / (counts[index] * sensitivity)).astype(np.float32)[:, None, None]
             return ((1 - _BACKGROUND) * near + _BACKGROUND * far) * scale
 
-        late = np.flatnonzero(frames.mid >= (frames.start[0] + frames.end[-1]) / 2 - 1e-9)
-        late = late if late.size else np.array([len(frames) - 1])
+        late = np.flatnonzero(frames.past((frames.start[0] + frames.end[-1]) / 2)).tolist()
         level = np.mean([image[..., i][grey].mean() for i in late])
         gain = design.noise * level / np.sqrt(np.mean([variance(i).T[grey].mean() for i in late]))
         for index in range(len(frames)):
@@ -181,29 +182,34 @@ def _gaussian_rows(centres: Array, sd: float, norm: int) -> Array:
 
 
 def _skewed(mean: Array, sd: Array, normal: Array) -> Array:
-    """Log-normal values of that mean and SD; like OSEM's, the SD is small where the mean is."""
+    """Squared Gaussian values of that mean and SD.
+
+    Their SD cannot pass √2 times their mean, so cold voxels are quiet, as they are after OSEM.
+    """
     mean = np.maximum(mean, 0)
-    spread = np.log1p((sd / np.maximum(mean, sd / 2 + 1e-20)) ** 2)
-    return mean * np.exp(np.sqrt(spread) * normal - spread / 2)
+    steady = np.sqrt(np.maximum(mean**2 - sd**2 / 2, 0))
+    return (np.sqrt(steady) + np.sqrt(np.maximum(mean - steady, 0)) * normal) ** 2
 
 
 @kernel
-def _sample(codes: Array, matrix: Array, out: Array) -> None:
-    """Look up the nearest code, after an even dither of up to half a voxel.
+def _sample(codes: Array, matrix: Array, first: Array, out: Array) -> None:
+    """Look up the code at one point in each fine voxel, a different one from voxel to voxel.
 
-    Without the dither, a shift of under half a millimetre would not move the head at all.
+    Sampling at the centres would not see a shift of under half a millimetre. The pattern is
+    fixed to the image, in which `out` starts at `first`.
     """
     nx, ny, nz = codes.shape
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
-            x0 = matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 3]
-            y0 = matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 3]
-            z0 = matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3]
             for k in range(out.shape[2]):
                 # Steps of irrational fractions of 1024 spread the offsets evenly in every plane.
-                x = x0 + matrix[0, 2] * k + ((459 * i + 773 * j + 584 * k) & 1023) / 1024
-                y = y0 + matrix[1, 2] * k + ((584 * i + 459 * j + 773 * k) & 1023) / 1024
-                z = z0 + matrix[2, 2] * k + ((773 * i + 584 * j + 459 * k) & 1023) / 1024
+                p, q, r = i + first[0], j + first[1], k + first[2]
+                a = i - 0.5 + ((459 * p + 773 * q + 584 * r) & 1023) / 1024
+                b = j - 0.5 + ((584 * p + 459 * q + 773 * r) & 1023) / 1024
+                c = k - 0.5 + ((773 * p + 584 * q + 459 * r) & 1023) / 1024
+                x = matrix[0, 0] * a + matrix[0, 1] * b + matrix[0, 2] * c + matrix[0, 3] + 0.5
+                y = matrix[1, 0] * a + matrix[1, 1] * b + matrix[1, 2] * c + matrix[1, 3] + 0.5
+                z = matrix[2, 0] * a + matrix[2, 1] * b + matrix[2, 2] * c + matrix[2, 3] + 0.5
                 inside = 0 <= x < nx and 0 <= y < ny and z < nz
                 out[i, j, k] = codes[int(x), int(y), max(int(z), 0)] if inside else 0
 

@@ -4,12 +4,10 @@ Carfentanil has the rates of Shigwedha et al. (BMC Med Imaging 2020, doi:10.1186
 The rest are round values of the usual size, not measurements to cite.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-HALF_LIVES = {"C11": 1221.8, "F18": 6586.2}
-"""Seconds."""
+from bids_petquant.core.anatomy import plain
 
 # The first group with a word in a label's name is the label's, so the order matters.
 _GROUP_WORDS = {
@@ -38,7 +36,7 @@ def tissue_group(name: str) -> str:
     >>> tissue_group("ctx-lh-precuneus"), tissue_group("Cerebellum Gray Matter")
     ('cingulate', 'cerebellum')
     """
-    letters = re.sub("[^a-z]", "", name.lower())
+    letters = plain(name)
     for group, words in _GROUP_WORDS.items():
         if any(word in letters for word in words):
             return group

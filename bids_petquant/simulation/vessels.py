@@ -75,7 +75,7 @@ def draw_vessels(design: Design, anatomy: Anatomy, warp: Warp) -> Vessels:
         points.append(cloud[free])
         volumes.append(volume[free])
         kinds.append(np.full(free.sum(), tube.kind))
-    return Vessels(*map(np.concatenate, (points, volumes, kinds)))
+    return Vessels(np.concatenate(points), np.concatenate(volumes), np.concatenate(kinds))
 
 
 def _layout(random: np.random.Generator) -> list[Tube]:
@@ -159,17 +159,15 @@ def fill_tube(line: Array, tube: Tube, random: np.random.Generator) -> tuple[Arr
     radius = np.linspace(*tube.diameters, len(line)) / 2
     radius *= np.exp(0.07 * _wobble(len(line), 10, random))
 
-    # A sunflower's seeds cover a disc evenly; the outline then stretches each ray.
-    count = max(int(np.pi * (radius.max() / SPACING) ** 2), 24)
-    angle = np.arange(count) * np.pi * (3 - 5**0.5)
+    # A sunflower's seeds cover a disc evenly, and each slice is turned to fill the last one's gaps.
+    count = max(int(np.pi * (radius.max() / SPACING) ** 2), 40)
+    angle = np.arange(count) * np.pi * (3 - 5**0.5) + np.arange(len(line))[:, None] * 1.8
     outline = 1 + 0.2 * tube.triangular * np.cos(3 * angle)
-    outline /= np.sqrt(np.mean(outline**2))
-    reach = np.sqrt((np.arange(count) + 0.5) / count) * outline
-    u, v = (
-        reach * np.cos(angle) / tube.flattening**0.5,
-        reach * np.sin(angle) * tube.flattening**0.5,
-    )
-    offsets = radius[:, None, None] * (u[:, None] * first[:, None] + v[:, None] * second[:, None])
+    outline /= np.sqrt(np.mean(outline**2, axis=1, keepdims=True))
+    reach = radius[:, None] * np.sqrt((np.arange(count) + 0.5) / count) * outline
+    squash = tube.flattening**0.5
+    u, v = reach * np.cos(angle) / squash, reach * np.sin(angle) * squash
+    offsets = u[..., None] * first[:, None] + v[..., None] * second[:, None]
     stretch = np.maximum(1 - np.einsum("nmi,ni->nm", offsets, bend), 0)  # the outside of a bend
     volumes = (np.pi * radius**2 * step)[:, None] * outline**2 / count * stretch
     return (line[:, None] + offsets).reshape(-1, 3), volumes.ravel()

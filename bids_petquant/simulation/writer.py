@@ -111,7 +111,7 @@ def _sidecar(scan: Simulation, entities: Mapping[str, str]) -> dict[str, Any]:
 
 def _write_blood(path: Path, scan: Simulation) -> None:
     blood, end = scan.blood, round(scan.frames.end[-1] * 60)
-    seconds = np.append(_SAMPLE_TIMES[_SAMPLE_TIMES < end], end)
+    seconds = np.append(_SAMPLE_TIMES[: np.searchsorted(_SAMPLE_TIMES, end)], end)
     metabolised = TRACERS[scan.design.tracer].half_metabolised is not None
     columns = {
         "time": (blood.time * 60, "s"),
