@@ -1,0 +1,159 @@
+"""``group/group.html``, drawn from the files beside it."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from markupsafe import Markup
+
+from bids_petquant.core.models import MODELS
+from bids_petquant.dataset.writing import write_text
+from bids_petquant.reports import group_comparisons, group_figures
+from bids_petquant.reports.group_files import Contents, Result, read_contents
+from bids_petquant.reports.page import facts, figure, guarded, join, notes, render
+from bids_petquant.reports.tables import Column, table
+
+
+class Section(NamedTuple):
+    title: str
+    description: str
+    content: Markup
+    folded: dict[str, Markup]
+    """Blocks that the reader opens, by their title."""
+
+
+def write_group_report(folder: Path) -> Path:
+    """Write the report of the group results in `folder`, and return its path."""
+    contents = read_contents(folder)
+    (scans,) = contents.find("scans")
+    html = render(
+        "group.html.j2",
+        title="Group report",
+        overview=_overview(scans, contents),
+        scans=guarded("The list of scans", _scans, scans),
+        sections=[*_regional_sections(contents), *_map_sections(contents)],
+        files=[(result.path.name, quote(result.path.name)) for result in contents.results],
+    )
+    write_text(path := folder / "group.html", html)
+    return path
+
+
+def _overview(scans: Result, contents: Contents) -> Markup:
+    status = scans.text("status")
+    summary = {
+        "Participants": len(set(scans.text("participant_id"))),
+        "Scans done": f"{np.sum(status == 'done')} of {len(status)}",
+        "Failed": int(np.sum(status == "failed")),
+        "Not run": int(np.sum(status == "not run")),
+        "Flagged as outliers": int(np.sum(scans.text("flags") != "")),
+        "With warnings": int(np.sum(scans.text("warnings") != "")),
+    }
+    return facts(summary) + notes(contents.warnings, "warning")
+
+
+def _linked_scans(result: Result) -> Column:
+    """The scans' names, each leading to its place in the participant's report."""
+    names, links = result.text("scan"), []
+    for subject, scan in zip(result.text("participant_id"), names, strict=True):
+        exists = (result.path.parent.parent / f"{subject}.html").exists()
+        links.append(f"../{quote(subject, safe='')}.html#{quote(scan)}" if exists else None)
+    return Column("Scan", names, links=links)
+
+
+def _filled(columns: list[Column]) -> list[Column]:
+    """Without the columns that have nothing in them."""
+    return [c for c in columns if any(cell == cell and cell != "" for cell in c.values)]
+
+
+def _scans(scans: Result) -> Markup:
+    warnings = [len(cell.split(" | ")) if cell else 0 for cell in scans.text("warnings")]
+    columns = [
+        _linked_scans(scans),
+        Column("Tracer", scans.text("tracer")),
+        Column("Status", status := scans.text("status")),
+        Column("Models", scans.text("models")),
+        Column("Motion", scans.numbers("motion"), "mm", 2),
+        Column("Warnings", warnings),
+        Column("Flags", flags := scans.text("flags")),
+        Column("Reason", scans.text("reason")),
+    ]
+    caption = (
+        "A scan's name leads to its own report, which has its warnings. Motion is the largest "
+        "displacement between two frames. A flag asks for a look, and leaves nothing out."
+    )
+    rows = table(_filled(columns), flagged=(status != "done") | (flags != ""))
+    return figure("How each scan's run ended", caption, rows)
+
+
+def _rank(result: Result) -> tuple[str, str, str, int, int]:
+    """By tracer and segmentation, then by model with its outcome first."""
+    tracer, model, pvc, seg = result.kind
+    measure = (*MODELS[model].maps, "CMRglc").index(result.fields["Parameter"])
+    return tracer.casefold(), seg or "", pvc or "", list(MODELS).index(model), measure
+
+
+def _regional_sections(contents: Contents) -> list[Section]:
+    kinds = defaultdict(list)
+    for wide in sorted(contents.find("wide"), key=_rank):
+        kinds[wide.kind].append(wide)
+    sections = []
+    for outcome, *others in kinds.values():
+        folded = {wide.fields["Parameter"]: _measure(contents, wide) for wide in others}
+        folded["Quality of each scan's fit"] = guarded("The fits", _fits, contents, outcome)
+        description = MODELS[outcome.fields["ModelName"]].title
+        sections.append(Section(outcome.title, description, _measure(contents, outcome), folded))
+    return sections
+
+
+def _measure(contents: Contents, wide: Result) -> Markup:
+    """All figures of one parameter of one kind of result."""
+    figures = {
+        "summary": ("The regional values", lambda r: group_figures.regional_values(wide, r)),
+        "stats": ("The linear model", lambda r: group_figures.linear_model(r, wide)),
+        "retest": ("The sessions", lambda r: group_comparisons.sessions(r, wide)),
+        "agreement": (
+            "The agreement of the models",
+            lambda r: group_comparisons.models(
+                r, wide, *contents.find("wide", r.fields["Yardstick"])
+            ),
+        ),
+    }
+    return join(
+        guarded(what, draw, result)
+        for suffix, (what, draw) in figures.items()
+        for result in contents.find(suffix, wide.fields)
+    )
+
+
+def _fits(contents: Contents, wide: Result) -> Markup:
+    (fits,) = contents.find("fits")
+    keys = zip(("tracer", "model", "pvc", "seg"), wide.kind, strict=True)
+    rows = np.all([fits.text(key) == (label or "") for key, label in keys], axis=0)
+    columns = [
+        Column("Regions with no fit", fits.counts("regions_unfitted")[rows]),
+        Column("Misfit", fits.numbers("misfit")[rows], "%", 2),
+        Column("k2′", fits.numbers("k2prime")[rows], "1/min"),
+        Column("Level", fits.numbers("level")[rows]),
+        Column("Flags", flags := fits.text("flags")[rows]),
+        Column("Unusual settings", unusual := fits.text("settings_differ")[rows]),
+    ]
+    caption = (
+        "Misfit is the median over regions of the residuals' size, in per cent of the curve. Level "
+        f"is the scan's {wide.fields['Parameter']} over the median of the scans in its condition."
+    )
+    listed = table(_filled([_linked_scans(wide), *columns]), flagged=flags + unusual != "")
+    return figure("Fits", caption, listed)
+
+
+def _map_sections(contents: Contents) -> list[Section]:
+    """The outcome's maps. Those of other parameters are left to an image viewer."""
+    series = defaultdict(list)
+    for result in sorted(contents.find("mimap") + contents.find("statmap"), key=_rank):
+        if _rank(result)[-1] == 0:
+            series[result.title, result.fields["Space"], result.fields["Denoised"]].append(result)
+    figures = defaultdict(list)
+    for key in sorted(series, key=lambda key: key[1:]):
+        figures[key[0]].append(guarded("The maps", group_figures.voxel_maps, series[key]))
+    return [Section(f"{title} · maps", "", join(own), {}) for title, own in figures.items()]

@@ -1,0 +1,176 @@
+"""The group report's figures of regional values, and of the linear model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from bids_petquant.kinetics.fit import Array
+from bids_petquant.reports.charts import GREY, Chart, Rule, Series, charts
+from bids_petquant.reports.group_files import MOST_REGIONS, Result
+from bids_petquant.reports.page import facts, figure, join
+from bids_petquant.reports.tables import Column, table
+from bids_petquant.reports.viewer import Layer, map_viewer
+
+ALPHA = 0.05
+_MOST_POINTS = 5000
+"""In one chart. More would hide each other, and slow the page."""
+_MOST_VARIABLES = 4
+
+
+def points(
+    x: Array, y: Array, regions: Sequence[str], scans: Sequence[str], **style: Any
+) -> Series:
+    """The finite points of ``(n_regions, n_scans)`` arrays; a random sample if there are many."""
+    found = np.argwhere(np.isfinite(x + y))
+    if len(found) > _MOST_POINTS:
+        found = np.random.default_rng(0).choice(found, _MOST_POINTS, replace=False)
+    names = [f"{scans[scan]}, {regions[region]}" for region, scan in found]
+    return Series(x[*found.T], y[*found.T], names=names, **style)
+
+
+def _spread(count: int, width: float) -> Array:
+    """Offsets that keep the points of one category apart."""
+    return ((np.arange(count) * 0.618 + 0.5) % 1 - 0.5) * width * (1 - 1 / max(count, 1))
+
+
+def regional_values(wide: Result, summary: Result) -> Markup:
+    """Each scan's value in the main regions, and a table of all regions."""
+    shown, scans, condition = wide.main_regions, wide.text("scan"), wide.text("condition")
+    names = [wide.regions[i] for i in shown]
+    parts = list(dict.fromkeys(summary.text("condition")))
+    series = []
+    for i, part in enumerate(parts):
+        own = condition == part
+        offset = 0.7 * ((i + 0.5) / len(parts) - 0.5) + _spread(own.sum(), 0.4 / len(parts))
+        x, y = np.arange(len(shown))[:, None] + offset, wide.values[shown][:, own]
+        label = part if 1 < len(parts) <= GREY else ""
+        series.append(points(x, y, names, scans[own].tolist(), label=label, colour=i % GREY))
+    chart = Chart("", wide.quantity, series, categories=names, y_from_zero=True, wide=True)
+    titles = {"mean": "Mean", "sd": "SD", "median": "Median", "min": "Lowest", "max": "Highest"}
+    columns = [
+        Column("Region", summary.text("name")),
+        *([Column("Condition", summary.text("condition"))] if len(parts) > 1 else []),
+        Column("Scans", summary.counts("n")),
+        *(Column(title, summary.numbers(key), wide.unit) for key, title in titles.items()),
+    ]
+    caption = "Each point is one scan; rest the pointer on it for its name."
+    if len(shown) < len(wide.regions):
+        caption += f" The chart has {len(shown)} of the {len(wide.regions)} regions, the table all."
+    return figure(f"{wide.fields['Parameter']} by region", caption, charts(chart), table(columns))
+
+
+def linear_model(stats: Result, wide: Result) -> Markup:
+    """Each contrast's effects, then the values against each variable."""
+    blocks = [_contrast(stats, contrast) for contrast in stats.fields["Contrasts"]]
+    used = np.isin(wide.text("scan"), stats.fields["Contrasts"][0]["Scans"])
+    variables = list(stats.fields["Levels"].items())[:_MOST_VARIABLES]
+    panels = [_against(wide, used, name, levels) for name, levels in variables]
+    first = np.nan_to_num(stats.numbers("p")[: len(wide.regions)], nan=2).argmin()
+    caption = "The values that entered the model, not adjusted for its other terms."
+    chooser = charts(*panels, choices=wide.regions, chosen=int(first))
+    return join([*blocks, figure("The data behind the model", caption, chooser)])
+
+
+def _against(wide: Result, used: Array, name: str, levels: list[str]) -> Chart:
+    renamed = name in (*wide.regions, "scan", "tracer", "condition")
+    cells = wide.text(f"covariate_{name}" if renamed else name)[used]
+    if levels:
+        x = np.array([levels.index(c) if c in levels else np.nan for c in cells], float)
+        x += _spread(len(x), 0.3)
+    else:
+        x = cells.astype(float)
+    series = Series(x, wide.values[:, used], names=wide.text("scan")[used].tolist())
+    return Chart(name, wide.quantity, [series], categories=levels)
+
+
+def _correction(fields: dict[str, Any]) -> str:
+    if fields["Correction"] == "fdr":
+        return "the false discovery rate"
+    return f"the family-wise error, by {fields['Permutations']:,} permutations"
+
+
+def _contrast(stats: Result, contrast: dict[str, Any]) -> Markup:
+    rows = np.flatnonzero(stats.text("contrast") == contrast["Contrast"])
+    rows = rows[np.argsort(stats.numbers("p")[rows], kind="stable")]
+    test, parameter = contrast["Test"], stats.fields["Parameter"]
+    keys = ("effect", "ci_low", "ci_high", test, "p", "p_corrected")
+    effect, low, high, statistic, p, corrected = (stats.numbers(key)[rows] for key in keys)
+    names, found = stats.text("name")[rows], corrected < ALPHA
+    shown = np.flatnonzero(np.isfinite(p))[:MOST_REGIONS]
+    y, bars = (effect, {"low": low, "high": high}) if test == "t" else (statistic, {})
+    series = [
+        Series(at, y[at], label, colour=colour, names=names[at].tolist())._replace(
+            **{end: values[at] for end, values in bars.items()}
+        )
+        for at, label, colour in (
+            (shown[found[shown]], f"corrected p < {ALPHA}", 1),
+            (shown[~found[shown]], "not significant", GREY),
+        )
+        if len(at)
+    ]
+    axis = f"Effect on {stats.quantity}" if test == "t" else "F"
+    chart = Chart("", axis, series, "", [Rule("y", 0)], names[shown].tolist(), wide=True)
+    sizes = [Column("Effect", effect), Column("95% from", low), Column("95% to", high)]
+    columns = [
+        Column("Region", names),
+        *(column._replace(unit=stats.unit) for column in sizes if test == "t"),
+        Column(test, statistic),
+        Column("df", stats.counts("df")[rows]),
+        Column("p", p, digits=2),
+        Column("Corrected p", corrected, digits=2),
+    ]
+    summary = {
+        "Model": f"{parameter} ~ {stats.fields['Formula']}",
+        "Compared": contrast["Comparison"],
+        "Participants": contrast["Participants"],
+        "Significant regions": f"{found.sum()} of {np.isfinite(p).sum()}",
+    }
+    caption = (
+        f"Regions in order of p{', with 95% confidence intervals (uncorrected)' * (test == 't')}. "
+        f"The corrected p controls {_correction(stats.fields)} over this contrast's regions."
+    )
+    title = f"Contrast {contrast['Contrast']}"
+    return figure(title, caption, facts(summary), charts(chart), table(columns, flagged=found))
+
+
+def voxel_maps(maps: Sequence[Result]) -> Markup:
+    """The mean, SD and test maps of one series."""
+    order = ("mean", "sd", "thresholded", "t", "F", "effect")
+    shown = [result for result in maps if result.fields["Statistic"] in order]
+    shown.sort(
+        key=lambda m: (
+            "Contrast" in m.fields,
+            m.path.name.split("_stat-")[0],
+            order.index(m.fields["Statistic"]),
+        )
+    )
+    first, means = shown[0].fields, [m.path for m in shown if m.fields["Statistic"] == "mean"]
+    caption = "The mean and SD are of the voxels that more than half of the scans have."
+    tests = {m.fields["Contrast"]: m.fields for m in shown if "Contrast" in m.fields}
+    if tests:
+        caption += (
+            f" Significant means a p below {ALPHA} after control of "
+            f"{_correction(shown[-1].fields)}; the grey image behind is the mean."
+        )
+    summary = {
+        name: f"{fields['VoxelsSignificant']:,} of {fields['VoxelsTested']:,} voxels significant"
+        for name, fields in tests.items()
+    }
+    background = means[0] if tests and means else None
+    viewer = map_viewer([_layer(result) for result in shown], background=background)
+    title = f"{first['Parameter']}{', denoised,' * first['Denoised']} in {first['Space']}"
+    return figure(title, caption, facts(summary), viewer)
+
+
+def _layer(result: Result) -> Layer:
+    fields, statistic = result.fields, result.fields["Statistic"]
+    if "Contrast" not in fields:
+        of = f"{len(fields['Scans'])} scans{(', ' + fields['Condition']).removesuffix(', all')}"
+        name = f"{'Mean' if statistic == 'mean' else 'SD'} of {of}"
+        return Layer(name, result.path, fields["Parameter"], result.unit, scale=statistic)
+    test = fields["Test"]
+    what = f"{test} where significant" if statistic == "thresholded" else statistic
+    quantity = f"Effect on {fields['Parameter']}" if statistic == "effect" else test
+    return Layer(f"{fields['Contrast']}, {what}", result.path, quantity, result.unit, test == "t")
