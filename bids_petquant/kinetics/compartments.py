@@ -17,6 +17,7 @@ from bids_petquant.kinetics.curves import Solution, fit_curves, fitted_frames
 from bids_petquant.kinetics.fit import Array, Fit, Status
 from bids_petquant.kinetics.frames import Frames, Weights
 from bids_petquant.kinetics.input_function import InputFunction
+from bids_petquant.kinetics.noise import floored
 from bids_petquant.kinetics.plasma import delayed_input, fixed_blood
 from bids_petquant.kinetics.separable import RateGrid, Sums, Terms, fit_terms
 
@@ -29,6 +30,16 @@ _MAX_RELATIVE_ERROR = 0.5
 """An outcome with a larger standard error has zero in its 95% interval: it is not identified."""
 _MAX_VB = 0.8
 """With more blood than this, the little tissue that is left cannot be measured."""
+_NEAR = 3.0
+"""Frames. The width of the Gaussian window over which residuals set the level of noise."""
+_WIDENING = 1.7
+"""Student's (t / 1.96)² is near 1 + 2.4 / freedom, and the window's freedom is √2 times its sum."""
+
+
+def volume(amplitude: Array, rate: Array) -> Array:
+    """What one exponential adds to VT; NaN if it never washes out, as only the bound would set it."""
+    trapped = (amplitude.real > 0) & (rate.real <= REVERSIBLE.slowest)
+    return amplitude / rate * np.where(trapped, np.nan, 1)
 
 
 class Compartments(NamedTuple):
@@ -72,6 +83,9 @@ def fit_compartments(
     w, info = fitted_frames(frames, None, weights, at_least=n_terms + model.n_rates + 2)
     info |= {"Delay": float(delay), "RateBounds": list(model.grid), "BloodVolumeFitted": vb is None}
 
+    blood = None if vb is None else fixed_blood(frames, plasma, vb)
+    spill = np.zeros(len(frames)) if blood is None else blood.curve * blood.fraction
+
     def solve(block: Array) -> Solution:
         curves = np.where(np.isfinite(block).all(axis=0), block, 0.0).T
         best = fit_terms(terms, curves, w)
@@ -80,11 +94,13 @@ def fit_compartments(
         status[best.amplitudes[:, n_tissue:].sum(axis=1) > _MAX_VB] = Status.IMPLAUSIBLE
         status[~best.amplitudes[:, :n_tissue].any(axis=1)] = Status.NO_SIGNAL
         jacobian, influence = _linearise(best, w)
+        variance = _variance(frames, w, curves - modelled, modelled + spill, jacobian, influence)
         return Solution(
             np.vstack([best.amplitudes.T, best.rates.T]),
             status,
             lambda smooth: influence.transpose(1, 2, 0),
             lambda: modelled.T.copy(),
+            variance=lambda: variance.T,
         )
 
     def name(free: Array) -> dict[str, Array]:
@@ -93,7 +109,6 @@ def fit_compartments(
             model.parameters(*free[:n_tissue] / (1 - blood.get("vB", 0)), *free[n_terms:]) | blood
         )
 
-    blood = None if vb is None else fixed_blood(frames, plasma, vb)
     fit = fit_curves(
         frames, tacs, solve, name, weights=w, info=info, blood=blood, errors=True, fitted=fitted
     )
@@ -117,3 +132,30 @@ def _linearise(best: Sums, weights: Array) -> tuple[Array, Array]:
     diagonal = np.einsum("cii->ci", normal)
     diagonal[:] = np.where(diagonal > 0, diagonal * (1 + 1e-12), 1.0)
     return jacobian, np.linalg.inv(normal) @ weighted
+
+
+def _variance(
+    frames: Frames,
+    weights: Array,
+    residuals: Array,
+    level: Array,
+    jacobian: Array,
+    influence: Array,
+) -> Array:
+    """``(n_curves, n_frames)`` noise: activity over counts, scaled to the residuals nearby.
+
+    The weights need not be the inverse of the variance, so the share of each frame's noise that
+    stays in its residual is worked out in full. Student's t widens the result for the few frames
+    that measure it.
+    """
+    shape = floored(level.T).T / frames.weights("counts")
+    covariance = (influence * shape[:, None]) @ influence.swapaxes(1, 2)
+    leverage = np.einsum("cpf,cpf->cf", jacobian, influence)
+    kept = 1 - 2 * leverage + np.einsum("cpf,cpf->cf", jacobian, covariance @ jacobian) / shape
+    index = np.arange(len(frames))
+    near = np.exp(-0.5 * ((index[:, None] - index) / _NEAR) ** 2) * (weights > 0)
+    # Where other frames' errors swell a residual, it counts as no more than one measurement.
+    share = 1 / np.maximum(kept, 1)
+    freedom = (kept * share) @ near.T
+    scale = (residuals**2 / shape * share) @ near.T / freedom
+    return shape * scale * (1 + _WIDENING / freedom)

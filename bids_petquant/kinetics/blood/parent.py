@@ -13,6 +13,8 @@ from bids_petquant.kinetics.fit import Array
 MIN_SAMPLES = 3
 _ROUNDING = 1.02
 """A fraction may pass 1 by this much through the error of its measurement."""
+_EARLY = 3.0
+"""Minutes. Without two samples before this, a fitted initial value would be a guess that moves K1."""
 _MAX_RESIDUAL = 0.15
 """Fractions that scatter more than this about the best curve describe no metabolism."""
 
@@ -55,8 +57,8 @@ class ParentCurve(NamedTuple):
 def fit_parent(samples: Samples, model: str = "auto") -> tuple[ParentCurve, dict[str, Any]]:
     """The Hill, sigmoid or exponential curve with the lowest corrected AIC, and its record.
 
-    Each is tried from 1 and from a fitted initial value. Residuals are those of the square root,
-    as for counts, so that the small late fractions, which set VT, are followed too.
+    Each is tried from 1 and, given early samples, from a fitted initial value. Residuals are those
+    of the square root, as for counts, so that the small late fractions, which set VT, matter too.
     """
     if model != "auto" and model not in _SHAPES:
         raise UsageError(f"unknown parent-fraction model {model!r}; choose {', '.join(_SHAPES)}")
@@ -70,7 +72,8 @@ def fit_parent(samples: Samples, model: str = "auto") -> tuple[ParentCurve, dict
             f"{n} parent fractions after injection are too few; {MIN_SAMPLES} are needed"
         )
     # The correction to AIC needs two samples more than parameters.
-    sizes = [size for size in (3, 4) if size + 2 <= n] or [2]
+    most = 4 if np.sum(samples.time < _EARLY) >= 2 else 3
+    sizes = [size for size in range(3, most + 1) if size + 2 <= n] or [2]
     fits = []
     for name, size in product(_SHAPES if model == "auto" else [model], sizes):
         curve, cost = _fit(samples, name, size)

@@ -177,28 +177,41 @@ def _ratios(plasma: Samples, blood: Samples) -> Samples:
 
 
 def _ratio_curve(measured: Samples, fallback: float | None, needed: bool) -> tuple[Samples, str]:
-    """The measured ratios, or their mean if that predicts each better than its neighbours do."""
-    time, values = measured
-    if not time.size:
-        if fallback is None and needed:
-            raise DataError(
-                "no sample has both plasma and whole blood, so whole blood cannot be turned into "
-                "plasma; give --plasma-to-blood"
-            )
-        source = "taken as 1" if fallback is None else "given"
-        time, values = np.zeros(1), np.array([1.0 if fallback is None else fallback])
-    else:
-        n = len(time)
-        others = [measured.where(np.arange(n) != i).at(time[i]) for i in range(n if n > 2 else 0)]
-        source = "measured, interpolated"
-        if n <= 2 or values.var() * (n / (n - 1)) ** 2 <= np.mean((values - others) ** 2):
-            source, time, values = "measured, constant", time[:1], values.mean(keepdims=True)
-    if not _RATIO_RANGE[0] <= np.median(values) <= _RATIO_RANGE[1]:
+    """The ratio over time, and where it came from."""
+    if measured.time.size:
+        ratio, source = _smoothed(measured)
+    elif fallback is not None:
+        ratio, source = Samples(np.zeros(1), np.full(1, float(fallback))), "given"
+    elif needed:
         raise DataError(
-            f"plasma cannot hold {np.median(values):.3g} times the activity of whole blood; check "
+            "no sample has both plasma and whole blood, so whole blood cannot be turned into "
+            "plasma; give --plasma-to-blood"
+        )
+    else:
+        ratio, source = Samples(np.zeros(1), np.ones(1)), "taken as 1"
+    typical = np.median(ratio.values)
+    if not _RATIO_RANGE[0] <= typical <= _RATIO_RANGE[1]:
+        raise DataError(
+            f"plasma cannot hold {typical:.3g} times the activity of whole blood; check "
             + ("--plasma-to-blood" if source == "given" else "the Units of both columns")
         )
-    return Samples(time, values), source
+    return ratio, source
+
+
+def _smoothed(ratios: Samples) -> tuple[Samples, str]:
+    """A constant, a line or interpolation: whichever best predicts each sample from the others."""
+    time, logs, n = ratios.time, np.log(ratios.values), len(ratios.time)
+    if n <= 2:
+        return Samples(time, np.full(n, np.exp(logs.mean()))), "measured, constant"
+    options = []
+    for n_terms, name in ((1, "constant"), (2, "exponential trend"))[: n - 2]:
+        design = np.vander(time, n_terms)
+        hat = design @ np.linalg.pinv(design)
+        options.append(((logs - hat @ logs) / (1 - np.diag(hat)), hat @ logs, name))
+    others = [np.interp(time[i], np.delete(time, i), np.delete(logs, i)) for i in range(n)]
+    options.append((logs - others, logs, "interpolated"))
+    _, best, name = min(options, key=lambda option: round(np.sum(option[0] ** 2), 12))
+    return Samples(time, np.exp(best)), f"measured, {name}"
 
 
 def _as_plasma(plasma: Samples, blood: Samples, ratio: Samples) -> Samples:

@@ -1,5 +1,6 @@
 """The input function against the scan: which frames it covers, and its delay."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from numpy.typing import ArrayLike
 from bids_petquant.core.errors import DataError
 from bids_petquant.kinetics.blood.recordings import ARRIVED
 from bids_petquant.kinetics.curves import frame_values
-from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.input_function import InputFunction
 from bids_petquant.kinetics.models.two_tcm import TWO_TISSUES
+from bids_petquant.kinetics.plasma import VB
 from bids_petquant.kinetics.separable import Sums, fit_terms
 
 MIN_FRAMES = 8
@@ -23,8 +24,14 @@ MAX_DELAY = 3.0
 
 _EARLY = 10.0
 """Minutes after the tracer's arrival that are fitted: later frames say nothing of the delay."""
+_VB_SPREAD = 0.025
+"""Of the whole brain's blood volume about `VB`. Long frames let more blood mimic less delay."""
 _VAGUE = 1.0
 """Minutes. A wider 95% interval shows that the frames are too long to time the arrival."""
+_LONG_FRAME = 2.0
+"""Minutes. If the tracer arrives in a longer frame, the delay is taken as zero."""
+_MAX_RESIDUAL = 0.25
+"""Of the curve's size. Real whole-brain curves leave a few percent."""
 _K1_RANGE = (1e-3, 5.0)
 """No brain takes up tracer faster than the upper value, or slower and with no blood signal."""
 
@@ -55,42 +62,48 @@ def fit_delay(
     arrival = input.time[np.argmax(input.plasma > ARRIVED * input.plasma.max())]
     n = max(int(np.sum(frames.start < arrival + _EARLY)), MIN_FRAMES)
     early, curve = frames[:n], brain[None, :n]
-    if len(early) < MIN_FRAMES:
-        return 0.0, {"Delay": 0.0, "DelayFitted": False}
 
     def fit(delay: float) -> Sums:
         blood = input.shifted(delay)
         terms = TWO_TISSUES.terms(blood.framed(early), blood.blood_means(early))
-        return fit_terms(terms, curve, np.ones(n))
+        return fit_terms(terms, curve, np.ones(len(early)))
 
-    def costs(delays: Array) -> Array:
-        return np.array([fit(delay).cost[0] for delay in delays])
+    def score(delay: float) -> float:
+        """Minus twice the log posterior."""
+        best = fit(delay)
+        prior = ((min(best.amplitudes[0, 2], 1) - VB) / _VB_SPREAD) ** 2
+        return (n - 6) * np.log(best.cost[0] + 1e-12 * np.sum(curve**2)) + prior
 
-    # Steps of 3 s follow the sharpest bolus; then steps of 0.15 s about the best.
-    delays = np.linspace(-MAX_DELAY, MAX_DELAY, 121)
-    coarse = costs(delays)
-    delays = np.append(delays, delays[coarse.argmin()] + np.linspace(-0.05, 0.05, 41))
-    cost = np.append(coarse, costs(delays[len(coarse) :]))
-    likely = delays[cost <= cost.min() * (1 + 4 / (n - 6))]
-    identified = bool(np.ptp(likely) <= _VAGUE)
-    delay = float(delays[cost.argmin()] if identified else likely[np.abs(likely).argmin()])
-
+    delay, record = 0.0, {"DelayFitted": False}
+    if len(early) >= MIN_FRAMES and frames.duration[frames.end > arrival][:1].sum() <= _LONG_FRAME:
+        delay, record = _search(score)
     best = fit(delay)
-    k1, vb = best.amplitudes[0, :2].sum(), best.amplitudes[0, 2]
-    if abs(delay) > MAX_DELAY - 0.05:
+    residual = float(np.sqrt(best.cost[0] / np.sum(curve**2)))
+    if abs(delay) > MAX_DELAY or residual > _MAX_RESIDUAL:
         raise DataError(
-            f"blood and brain are {MAX_DELAY:g} min or more apart; blood times, FrameTimesStart "
-            "and InjectionStart must all be seconds from TimeZero"
+            f"the brain does not follow the blood at any delay up to {MAX_DELAY:g} min; blood "
+            "times, FrameTimesStart and InjectionStart must all be seconds from TimeZero"
         )
-    if max(k1, vb) > _K1_RANGE[1] or max(k1, vb) < _K1_RANGE[0]:
+    k1, vb = best.amplitudes[0, :2].sum(), best.amplitudes[0, 2]
+    if not _K1_RANGE[0] <= max(k1, vb) <= _K1_RANGE[1]:
         raise DataError(
             f"against this blood the brain's K1 would be {k1:.2g} mL/cm^3/min, which cannot be "
             "right; check the Units of the blood and of the image"
         )
-    return round(delay, 6), {
-        "Delay": round(delay, 6),
-        "DelayFitted": identified,
-        "DelayInterval": [round(float(d), 6) for d in (likely.min(), likely.max())],
-        "DelayFrames": n,
-        "DelayResidual": float(np.sqrt(best.cost[0] / np.sum(curve**2))),
-    }
+    return delay, {"Delay": delay, **record, "DelayFrames": len(early), "DelayResidual": residual}
+
+
+def _search(score: Callable[[float], float]) -> tuple[float, dict[str, Any]]:
+    """The delay with the lowest score or, if that is vague, the likely one nearest to zero."""
+    # Steps of 3 s follow the sharpest bolus, and longer ones show a clock that is further out.
+    beyond = np.arange(MAX_DELAY + 0.25, _EARLY, 0.25)
+    delays = np.concatenate([np.linspace(-MAX_DELAY, MAX_DELAY, 121), beyond, -beyond])
+    scores = np.array([score(delay) for delay in delays])
+    finer = delays[scores.argmin()] + np.linspace(-0.05, 0.05, 41)
+    delays = np.append(delays, finer).round(6)
+    scores = np.append(scores, [score(delay) for delay in finer])
+    likely = delays[scores <= scores.min() + 1.96**2]
+    sharp = bool(np.ptp(likely) <= _VAGUE)
+    delay = delays[scores.argmin()] if sharp else likely[np.abs(likely).argmin()]
+    interval = [float(likely.min()), float(likely.max())]
+    return float(delay), {"DelayFitted": sharp, "DelayInterval": interval}

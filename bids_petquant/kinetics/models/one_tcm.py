@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from bids_petquant.kinetics.compartments import REVERSIBLE, Compartments, fit_compartments
+from bids_petquant.kinetics.compartments import REVERSIBLE, Compartments, fit_compartments, volume
 from bids_petquant.kinetics.fit import Array, Fit
 from bids_petquant.kinetics.frames import Frames, Weights
 from bids_petquant.kinetics.input_function import InputFunction
@@ -10,7 +10,7 @@ from bids_petquant.kinetics.plasma import VB
 
 
 def _parameters(k1: Array, k2: Array) -> dict[str, Array]:
-    return {"VT": k1 / k2, "K1": k1, "k2": k2}
+    return {"VT": volume(k1, k2), "K1": k1, "k2": k2}
 
 
 ONE_TISSUE = Compartments(REVERSIBLE, n_rates=1, trapped=False, parameters=_parameters)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bids_petquant.kinetics.compartments import REVERSIBLE, Compartments, fit_compartments
+from bids_petquant.kinetics.compartments import REVERSIBLE, Compartments, fit_compartments, volume
 from bids_petquant.kinetics.fit import Array, Fit
 from bids_petquant.kinetics.frames import Frames, Weights
 from bids_petquant.kinetics.input_function import InputFunction
@@ -15,7 +15,7 @@ def _parameters(a: Array, b: Array, rate_a: Array, rate_b: Array) -> dict[str, A
     k2 = (a * rate_a + b * rate_b) / k1
     k3 = a * b * (rate_a - rate_b) ** 2 / (k1**2 * k2)
     k4 = rate_a * rate_b / k2 * np.where(k3.real > 0, 1, np.nan)
-    return {"VT": a / rate_a + b / rate_b, "K1": k1, "k2": k2, "k3": k3, "k4": k4}
+    return {"VT": volume(a, rate_a) + volume(b, rate_b), "K1": k1, "k2": k2, "k3": k3, "k4": k4}
 
 
 TWO_TISSUES = Compartments(REVERSIBLE, n_rates=2, trapped=False, parameters=_parameters)
