@@ -1,7 +1,7 @@
 """Runs a model over any number of curves: blocks, threads, statuses and standard errors."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -133,8 +133,7 @@ def fit_curves(
                 values[..., failed] = np.nan
         return {**results, "status": {"": status}}
 
-    # The blocks are the unit of threading: BLAS must not start threads of its own under them.
-    with _blas().limit(limits=1, user_api="blas") if len(table) > BLOCK else nullcontext():
+    with single_threaded_blas() if len(table) > BLOCK else nullcontext():
         blocks = map_chunks(fit_block, len(table), BLOCK) or [fit_block(slice(0))]
 
     def gather(group: str) -> dict[str, Array]:
@@ -172,6 +171,11 @@ def influence(columns: Sequence[Array], weights: Array) -> Array:
                 result[j] -= normal[j, k] * result[k]
                 normal[j] -= normal[j, k] * normal[k]
     return result
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Keeps BLAS from starting threads of its own under those of `core.threads`."""
+    return _blas().limit(limits=1, user_api="blas")
 
 
 @cache
