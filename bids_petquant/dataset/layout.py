@@ -126,11 +126,12 @@ def matches(entities: Entities, wanted: Filter) -> bool:
     )
 
 
-def index_scans(root: Path, subjects: Sequence[str] = ()) -> list[RawScan]:
+def index_scans(root: Path, subjects: Sequence[str | None] = ()) -> list[RawScan]:
     """The PET scans of `subjects`, or of everyone. No other folder is entered, and no JSON read."""
     from bids.layout import BIDSLayout, BIDSLayoutIndexer
 
-    labels = "|".join(map(re.escape, subjects)) or "[^/]+"
+    named = [re.escape(label) for label in subjects if label and "*" not in subjects]
+    labels = "|".join(named) or "[^/]+"
     wanted = rf"/sub-({labels})(/ses-[^/]+)?(/pet(/[^/.][^/]*_pet\.(json|nii|nii\.gz))?)?"
     indexer = BIDSLayoutIndexer(index_metadata=False, ignore=[re.compile(f"^(?!({wanted})$)/.")])
     with warnings.catch_warnings(action="ignore"):

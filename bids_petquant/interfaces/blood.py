@@ -10,6 +10,7 @@ from bids_petquant.interfaces.curves import Curves
 from bids_petquant.interfaces.inputs import Input
 from bids_petquant.interfaces.stage import Stage
 from bids_petquant.kinetics.fit import Array
+from bids_petquant.planning.curve_checks import check_blood_level
 from bids_petquant.planning.inputs import BLOOD_VOLUME
 from bids_petquant.planning.plan import Blood
 
@@ -25,6 +26,7 @@ def _input_function(out: Stage, blood: Blood, curves: Curves) -> Input:
     from bids_petquant.kinetics.blood import build_input, covered_frames, fit_delay
 
     timeline, frames = curves.timeline, curves.timeline.frames
+    check_blood_level(blood, curves.uncorrected)
     if function := blood.finished:
         columns = {"whole_blood_radioactivity": function.whole_blood, "AIF": function.plasma}
         measured = not np.array_equal(function.whole_blood, function.plasma)

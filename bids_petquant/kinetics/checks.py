@@ -3,16 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bids_petquant.core.errors import DataError
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
-from bids_petquant.kinetics.noise import MIN_STEP, sudden_steps
 
 ARRIVAL_SHARE = 0.1
 """A frame under this share of the tissue's peak comes before the tracer's arrival."""
 
 _TRANSIT = 10 / 60  # minutes: no tracer reaches the brain from an arm any sooner
+_SETTLED = 8.0  # minutes, after which a bolus no longer makes sharp turns in tissue
+_LEAST_STEP = 0.15  # in the curve's logarithm
+_LONG = 10.0  # minutes between two frames
+_NOISE_MULTIPLE = 6.0
 
 
 class Step(NamedTuple):
@@ -61,15 +65,31 @@ def check_arrival(frames: Frames, curve: Array) -> None:
 
 
 def find_steps(frames: Frames, curve: Array) -> list[Step]:
-    """Jumps that movement, a restarted acquisition or a change of scale leave in a curve."""
-    floor = np.maximum(curve, 1e-3 * curve.max())
-    return [Step(int(i), float(floor[i] / floor[i - 1])) for i in sudden_steps(frames, floor)]
+    """Jumps that movement, a restarted acquisition or a change of scale leave in a curve.
+
+    A jump is the change between two frames beyond what the slopes on either side bracket, so
+    that a smooth curve has none, however quickly it turns.
+    """
+    level = np.maximum(curve, 1e-3 * curve.max())
+    interval = np.diff(frames.mid)
+    slopes = np.diff(np.log(level)) / interval
+    risen = np.maximum.accumulate(level)[:-1] > 0.5 * level.max()
+    settled = np.flatnonzero((frames.mid[:-1] >= _SETTLED) & risen)
+    if len(settled) < 4:
+        return []
+    around = sliding_window_view(np.pad(slopes, 2, mode="reflect"), 5)[settled][:, [0, 1, 3, 4]]
+    _, low, high, _ = np.sort(around, axis=1).T
+    jumps = np.abs(slopes[settled] - np.clip(slopes[settled], low, high)) * interval[settled]
+    # Over a gap or a long frame the trend itself is uncertain.
+    least = _LEAST_STEP * np.maximum(interval[settled] / _LONG, 1)
+    sudden = settled[jumps > np.maximum(least, _NOISE_MULTIPLE * np.percentile(jumps, 70))]
+    return [Step(int(i) + 1, float(level[i + 1] / level[i])) for i in sudden]
 
 
-def before_steps(n_frames: int, steps: list[Step]) -> Array:
-    """Which frames are on the level that the scan began with."""
-    offset = np.zeros(n_frames)
+def before_steps(frames: Frames, steps: list[Step]) -> Array:
+    """The frames on the level that the scan began with, or all if those are the lesser part."""
+    offset = np.zeros(len(frames))
     for step in steps:
         offset[step.frame :] += np.log(step.ratio)
-    largest = np.maximum.accumulate(np.abs(offset))
-    return (offset == 0) | (np.abs(offset) < np.minimum(MIN_STEP, largest / 2))
+    level = np.abs(offset) <= np.maximum.accumulate(np.abs(offset)) / 2
+    return level | (frames.duration @ level < frames.duration.sum() / 2)
