@@ -66,7 +66,9 @@ def model_fields(settings: Settings) -> dict[str, Any]:
 
 def contrast_fields(hypothesis: Hypothesis, scans: Sequence[Scan]) -> dict[str, Any]:
     """What the sidecars say about one contrast."""
-    used = [scans[i] for row in hypothesis.rows for same in row for i in same]
+    sizes = np.bincount(hypothesis.blocks)[hypothesis.blocks]
+    compared = (row for row, size in zip(hypothesis.rows, sizes, strict=True) if size > 1)
+    used = [scans[i] for row in compared for same in row for i in same]
     return {
         "Contrast": hypothesis.name,
         "Test": "t" if len(hypothesis.weights) == 1 else "F",

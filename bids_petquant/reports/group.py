@@ -10,18 +10,19 @@ from markupsafe import Markup
 
 from bids_petquant.core.models import MODELS
 from bids_petquant.dataset.writing import write_text
+from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports import group_comparisons, group_figures
+from bids_petquant.reports.group_figures import fold
 from bids_petquant.reports.group_files import Contents, Result, read_contents
-from bids_petquant.reports.page import facts, figure, guarded, join, notes, render
+from bids_petquant.reports.page import facts, figure, guarded, join, notes, number, render
 from bids_petquant.reports.tables import Column, table
 
 
 class Section(NamedTuple):
     title: str
     description: str
-    content: Markup
-    folded: dict[str, Markup]
-    """Blocks that the reader opens, by their title."""
+    parts: dict[str, Markup]
+    """By their headings."""
 
 
 def write_group_report(folder: Path) -> Path:
@@ -62,29 +63,39 @@ def _linked_scans(result: Result) -> Column:
     return Column("Scan", names, links=links)
 
 
-def _filled(columns: list[Column]) -> list[Column]:
-    """Without the columns that have nothing in them."""
-    return [c for c in columns if any(cell == cell and cell != "" for cell in c.values)]
+def _urgent_first(columns: list[Column], urgency: Array) -> Markup:
+    """A table without the columns that have nothing in them."""
+    order = np.argsort(-urgency.astype(int), kind="stable")
+    ordered = [
+        column._replace(
+            values=[column.values[row] for row in order],
+            links=column.links and [column.links[row] for row in order],
+        )
+        for column in columns
+        if any(number(cell) not in ("", "n/a") for cell in column.values)
+    ]
+    return table(ordered, flagged=urgency[order] > 0)
 
 
 def _scans(scans: Result) -> Markup:
-    warnings = [len(cell.split(" | ")) if cell else 0 for cell in scans.text("warnings")]
+    status, flags = scans.text("status"), scans.text("flags")
+    warnings = [len(cell.split(" | ")) if cell else "" for cell in scans.text("warnings")]
     columns = [
         _linked_scans(scans),
         Column("Tracer", scans.text("tracer")),
-        Column("Status", status := scans.text("status")),
+        Column("Status", status),
         Column("Models", scans.text("models")),
         Column("Motion", scans.numbers("motion"), "mm", 2),
         Column("Warnings", warnings),
-        Column("Flags", flags := scans.text("flags")),
+        Column("Flags", flags),
         Column("Reason", scans.text("reason")),
     ]
     caption = (
-        "A scan's name leads to its own report, which has its warnings. Motion is the largest "
-        "displacement between two frames. A flag asks for a look, and leaves nothing out."
+        "Scans that need a look come first; a flag leaves nothing out. A name leads to the scan's "
+        "own report, which has its warnings. Motion is the largest displacement between two frames."
     )
-    rows = table(_filled(columns), flagged=(status != "done") | (flags != ""))
-    return figure("How each scan's run ended", caption, rows)
+    urgency = 2 * (status != "done") + (flags != "")
+    return figure("How each scan's run ended", caption, _urgent_first(columns, urgency))
 
 
 def _rank(result: Result) -> tuple[str, str, str, int, int]:
@@ -100,31 +111,31 @@ def _regional_sections(contents: Contents) -> list[Section]:
         kinds[wide.kind].append(wide)
     sections = []
     for outcome, *others in kinds.values():
-        folded = {wide.fields["Parameter"]: _measure(contents, wide) for wide in others}
-        folded["Quality of each scan's fit"] = guarded("The fits", _fits, contents, outcome)
-        description = MODELS[outcome.fields["ModelName"]].title
-        sections.append(Section(outcome.title, description, _measure(contents, outcome), folded))
+        more = [fold(w.fields["Parameter"], *_parts(contents, w).values()) for w in others]
+        more += [fold("Quality of each scan's fit", guarded("The fits", _fits, contents, outcome))]
+        parts = _parts(contents, outcome) | {"More": join(more)}
+        sections.append(Section(outcome.title, MODELS[outcome.fields["ModelName"]].title, parts))
     return sections
 
 
-def _measure(contents: Contents, wide: Result) -> Markup:
-    """All figures of one parameter of one kind of result."""
+def _parts(contents: Contents, wide: Result) -> dict[str, Markup]:
+    """The figures of one parameter of one kind of result, by their headings."""
+
+    def models(agreement: Result, wide: Result) -> Markup:
+        (yardstick,) = contents.find("wide", agreement.fields["Yardstick"])
+        return group_comparisons.models(agreement, wide, yardstick)
+
     figures = {
-        "summary": ("The regional values", lambda r: group_figures.regional_values(wide, r)),
-        "stats": ("The linear model", lambda r: group_figures.linear_model(r, wide)),
-        "retest": ("The sessions", lambda r: group_comparisons.sessions(r, wide)),
-        "agreement": (
-            "The agreement of the models",
-            lambda r: group_comparisons.models(
-                r, wide, *contents.find("wide", r.fields["Yardstick"])
-            ),
-        ),
+        "summary": ("Regional values", group_figures.regional_values),
+        "stats": ("Linear model", group_figures.linear_model),
+        "retest": ("Sessions compared", group_comparisons.sessions),
+        "agreement": ("Models compared", models),
     }
-    return join(
-        guarded(what, draw, result)
-        for suffix, (what, draw) in figures.items()
+    return {
+        heading: guarded(heading, draw, result, wide)
+        for suffix, (heading, draw) in figures.items()
         for result in contents.find(suffix, wide.fields)
-    )
+    }
 
 
 def _fits(contents: Contents, wide: Result) -> Markup:
@@ -143,7 +154,7 @@ def _fits(contents: Contents, wide: Result) -> Markup:
         "Misfit is the median over regions of the residuals' size, in per cent of the curve. Level "
         f"is the scan's {wide.fields['Parameter']} over the median of the scans in its condition."
     )
-    listed = table(_filled([_linked_scans(wide), *columns]), flagged=flags + unusual != "")
+    listed = _urgent_first([_linked_scans(wide), *columns], flags + unusual != "")
     return figure("Fits", caption, listed)
 
 
@@ -153,7 +164,8 @@ def _map_sections(contents: Contents) -> list[Section]:
     for result in sorted(contents.find("mimap") + contents.find("statmap"), key=_rank):
         if _rank(result)[-1] == 0:
             series[result.title, result.fields["Space"], result.fields["Denoised"]].append(result)
-    figures = defaultdict(list)
-    for key in sorted(series, key=lambda key: key[1:]):
-        figures[key[0]].append(guarded("The maps", group_figures.voxel_maps, series[key]))
-    return [Section(f"{title} · maps", "", join(own), {}) for title, own in figures.items()]
+    parts: dict[str, dict[str, Markup]] = defaultdict(dict)
+    for title, space, denoised in sorted(series, key=lambda key: key[1:]):
+        maps = guarded("The maps", group_figures.voxel_maps, series[title, space, denoised])
+        parts[title][f"{space}, denoised" if denoised else space] = maps
+    return [Section(f"{title} · maps", "", own) for title, own in parts.items()]

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.charts import GREY, Chart, Rule, Series, charts
-from bids_petquant.reports.group_figures import ALPHA, points
+from bids_petquant.reports.group_figures import ALPHA, fold, points
 from bids_petquant.reports.group_files import Result
 from bids_petquant.reports.page import facts, figure, join, number
 from bids_petquant.reports.tables import Column, table
@@ -79,7 +79,7 @@ def _pair(retest: Result, wide: Result, first: str, second: str) -> Markup:
     )
     chosen = next(iter(wide.main_regions), 0)
     return figure(
-        f"Sessions: {second} against {first}",
+        f"{second} against {first}",
         caption,
         facts(summary),
         charts(everything, each, choices=wide.regions, chosen=chosen),
@@ -128,8 +128,8 @@ def models(agreement: Result, wide: Result, yardstick: Result) -> Markup:
             for key, (title, unit) in titles.items()
         ),
     ]
-    title = f"Models: {model} against {other}"
-    return figure(title, caption, facts(summary), charts(*panels), table(columns))
+    listed = fold("By region and by scan", table(columns))
+    return figure(f"{model} against {other}", caption, facts(summary), charts(*panels)) + listed
 
 
 def _chosen(wide: Result, regions: list[str], scans: list[str]) -> Array:

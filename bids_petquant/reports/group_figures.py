@@ -30,12 +30,17 @@ def points(
     return Series(x[*found.T], y[*found.T], names=names, **style)
 
 
+def fold(title: str, *contents: Markup) -> Markup:
+    """A block that the reader opens."""
+    return Markup("<details><summary>{}</summary>{}</details>").format(title, join(contents))
+
+
 def _spread(count: int, width: float) -> Array:
     """Offsets that keep the points of one category apart."""
     return ((np.arange(count) * 0.618 + 0.5) % 1 - 0.5) * width * (1 - 1 / max(count, 1))
 
 
-def regional_values(wide: Result, summary: Result) -> Markup:
+def regional_values(summary: Result, wide: Result) -> Markup:
     """Each scan's value in the main regions, and a table of all regions."""
     shown, scans, condition = wide.main_regions, wide.text("scan"), wide.text("condition")
     names = [wide.regions[i] for i in shown]
@@ -49,16 +54,16 @@ def regional_values(wide: Result, summary: Result) -> Markup:
         series.append(points(x, y, names, scans[own].tolist(), label=label, colour=i % GREY))
     chart = Chart("", wide.quantity, series, categories=names, y_from_zero=True, wide=True)
     titles = {"mean": "Mean", "sd": "SD", "median": "Median", "min": "Lowest", "max": "Highest"}
+    rows = np.arange(len(summary.table.rows)).reshape(len(parts), -1).T.ravel()
     columns = [
-        Column("Region", summary.text("name")),
-        *([Column("Condition", summary.text("condition"))] if len(parts) > 1 else []),
-        Column("Scans", summary.counts("n")),
-        *(Column(title, summary.numbers(key), wide.unit) for key, title in titles.items()),
+        Column("Region", summary.text("name")[rows]),
+        *([Column("Condition", summary.text("condition")[rows])] if len(parts) > 1 else []),
+        Column("Scans", summary.counts("n")[rows]),
+        *(Column(title, summary.numbers(key)[rows], wide.unit) for key, title in titles.items()),
     ]
     caption = "Each point is one scan; rest the pointer on it for its name."
-    if len(shown) < len(wide.regions):
-        caption += f" The chart has {len(shown)} of the {len(wide.regions)} regions, the table all."
-    return figure(f"{wide.fields['Parameter']} by region", caption, charts(chart), table(columns))
+    listed = fold(f"All {len(wide.regions)} regions", table(columns))
+    return figure(f"{wide.fields['Parameter']} by region", caption, charts(chart)) + listed
 
 
 def linear_model(stats: Result, wide: Result) -> Markup:
@@ -131,8 +136,8 @@ def _contrast(stats: Result, contrast: dict[str, Any]) -> Markup:
         f"Regions in order of p{', with 95% confidence intervals (uncorrected)' * (test == 't')}. "
         f"The corrected p controls {_correction(stats.fields)} over this contrast's regions."
     )
-    title = f"Contrast {contrast['Contrast']}"
-    return figure(title, caption, facts(summary), charts(chart), table(columns, flagged=found))
+    listed = fold(f"All {len(names)} regions", table(columns, flagged=found))
+    return figure(contrast["Contrast"], caption, facts(summary), charts(chart)) + listed
 
 
 def voxel_maps(maps: Sequence[Result]) -> Markup:
@@ -160,8 +165,7 @@ def voxel_maps(maps: Sequence[Result]) -> Markup:
     }
     background = means[0] if tests and means else None
     viewer = map_viewer([_layer(result) for result in shown], background=background)
-    title = f"{first['Parameter']}{', denoised,' * first['Denoised']} in {first['Space']}"
-    return figure(title, caption, facts(summary), viewer)
+    return figure(f"{first['Parameter']} at each voxel", caption, facts(summary), viewer)
 
 
 def _layer(result: Result) -> Layer:
