@@ -4,10 +4,16 @@ The tests use these too. The curves come from a general solver of linear systems
 code with the models.
 """
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 from scipy.linalg import expm
 
 from bids_petquant.kinetics.frames import Frames
+from bids_petquant.kinetics.k2prime import estimate_k2prime
+from bids_petquant.kinetics.models.lsc_logan import lsc_logan
+from bids_petquant.kinetics.t_star import choose_t_star
 
 _SECONDS = np.repeat([10, 20, 60, 180, 300], [6, 6, 7, 5, 9])
 FRAMES = Frames.from_seconds(np.cumsum(_SECONDS) - _SECONDS, _SECONDS, half_life=1221.8)
@@ -56,3 +62,33 @@ def transcribed_lsc(x, y, iterations=100):
         if abs((last - slope) / slope) < 1e-10:
             return slope
     return np.nan
+
+
+def read_dasb(data, session):
+    """Frames, regional curves by name, and the authors' fits by model, from OpenNeuro ds001420."""
+    folder = Path(data) / f"dasb/derivatives/PETPrep1/sub-01/ses-{session}/pet"
+    stem = f"sub-01_ses-{session}_pvc-nopvc_desc-mc"
+    curves = pd.read_csv(folder / f"{stem}_tacs.tsv", sep="\t")
+    start, end = curves.pop("frame_start"), curves.pop("frame_end")
+    fits = {
+        model: pd.read_csv(folder / f"{stem}_km-{model}.tsv", sep="\t", index_col=0)
+        for model in ("mrtm2", "srtm", "srtm2")
+    }
+    return Frames.from_seconds(start, end - start, FRAMES.half_life * 60), curves, fits
+
+
+def dasb_differences(model, frames, curves, theirs, **options):
+    """Our 1 + BPND over the authors', less one, in the regions where theirs exceeds 0.3."""
+    binding = theirs["BPnd"][theirs["BPnd"] > 0.3]
+    fit = model(frames, curves[binding.index].T, curves["reference"], **options)
+    return fit["DVR"] / (1 + binding.to_numpy()) - 1
+
+
+def default_choices(frames, tacs, reference):
+    """The k2' and t* that LSC-Logan gets when neither is given."""
+    k2prime = estimate_k2prime(frames, tacs, reference).value
+
+    def fit(pooled, t_star, **keywords):
+        return lsc_logan(frames, pooled, reference, k2prime=k2prime, t_star=t_star, **keywords)
+
+    return {"k2prime": k2prime, "t_star": choose_t_star(frames, tacs, fit, "BPND").value}

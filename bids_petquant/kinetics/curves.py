@@ -105,7 +105,11 @@ def fit_curves(
     if blood is not None:
         if not 0 <= blood.fraction < 1:
             raise UsageError(f"--vb must be at least 0 and below 1, not {blood.fraction}")
-        info = {**info, "BloodVolumeFraction": float(blood.fraction)}
+        info = {
+            **info,
+            "BloodVolumeFraction": float(blood.fraction),
+            "BloodCurve": blood.curve.tolist(),
+        }
     order: Any = "F" if np.isfortran(tacs) else "C"
     table = tacs.reshape(-1, len(frames), order=order)
     noise = NoiseModel(frames, guide) if errors else None

@@ -27,12 +27,6 @@ EXACT = 1e-12
 """A sum of squares that is this small beside its total is rounding error in float32 curves."""
 
 
-def logan_points(frames: Frames, tacs: ArrayLike, numerator: Array) -> tuple[Array, Array]:
-    """The Logan plot's x and y in minutes, each ``(..., n_frames)``; NaN where a frame is zero."""
-    divisor = np.where(np.asarray(tacs) == 0, np.nan, tacs)
-    return numerator / divisor, frames.integrate(tacs) / divisor
-
-
 def logan_plot(
     frames: Frames,
     tacs: ArrayLike,
@@ -96,7 +90,7 @@ def logan_plot(
 
         return Solution(line, status, gradient, curves, bias if regression == "ols" else None)
 
-    info["Regression"] = regression.upper()
+    info |= {"Regression": regression.upper(), "PlotIntegral": numerator.tolist()}
     return fit_curves(frames, tacs, solve, name, weights=all_weights, info=info, **keywords)
 
 
@@ -120,7 +114,11 @@ def patlak_plot(
             f"the input curve is above zero in only {len(late)} frames past t* = {t_star:g} min; "
             "check it, or give an earlier --t-star"
         )
-    info["FramesUsed"] = late.tolist()
+    info |= {
+        "FramesUsed": late.tolist(),
+        "PlotIntegral": integral.tolist(),
+        "PlotInput": curve.tolist(),
+    }
     design = np.stack([integral[late], curve[late]], axis=1)
     root = np.zeros(len(frames))
     root[late] = np.sqrt(w[late]) / curve[late]
