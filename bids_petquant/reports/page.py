@@ -5,7 +5,7 @@ A block is `Markup`. Plain text that enters one is escaped, so users' names stay
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from bids_petquant.core.errors import PetQuantError
 
 _LOG = logging.getLogger(__name__)
 EMPTY = Markup()
+_FAILURE = Markup('<p class="failure">')
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -37,6 +38,36 @@ def number(value: Any, digits: int = 3) -> str:
     scientific = f"{value:.{digits - 1}e}"
     power = int(scientific.partition("e")[2])
     return f"{value:.{max(digits - 1 - power, 0)}f}" if -5 < power < 7 else scientific
+
+
+def count(n: int, noun: str) -> str:
+    """A number of things.
+
+    >>> count(1, "scan"), count(2, "scan")
+    ('1 scan', '2 scans')
+    """
+    return f"{n} {noun}{'s' * (n != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Names as a phrase.
+
+    >>> listed(["a"]), listed(["a", "b", "c"]), listed(["a", "b", "c", "d"], most=3)
+    ('a', 'a, b and c', 'a, b and 2 more')
+    """
+    *first, last = (
+        names if len(names) <= most else (*names[: most - 1], f"{len(names) - most + 1} more")
+    )
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def unit(text: str) -> str:
+    """A sidecar's unit as it is printed.
+
+    >>> unit("mL/cm^3"), unit("umol/100g/min"), unit("unitless")
+    ('mL/cm³', 'µmol/100 g/min', '')
+    """
+    return text.replace("^3", "³").replace("umol/100g", "µmol/100 g").replace("unitless", "")
 
 
 def _asset(name: str) -> Markup:
@@ -101,4 +132,9 @@ def guarded(what: str, draw: Callable[..., Markup], *args: Any, **keywords: Any)
         reason = error if isinstance(error, PetQuantError) else f"{type(error).__name__}: {error}"
         _LOG.warning("%s could not be drawn in the report: %s", what, reason)
         _LOG.debug("Where it failed:", exc_info=True)
-        return Markup('<p class="failure">{} could not be drawn: {}</p>').format(what, reason)
+        return _FAILURE + Markup("{} could not be drawn: {}</p>").format(what, reason)
+
+
+def failures_in(block: Markup) -> int:
+    """The number of notes that `guarded` left in `block`."""
+    return block.count(_FAILURE)

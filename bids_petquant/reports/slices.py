@@ -1,13 +1,103 @@
-"""Slices of an image with outlines on them, drawn straight to pixels."""
+"""Slices of an image with outlines on them, drawn straight to PNG.
 
+Axes are RAS, so the participant's left is on the left.
+"""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from PIL import Image
+
+from bids_petquant.imaging.resample import Volume
 from bids_petquant.kinetics.fit import Array
+from bids_petquant.reports.page import join
+
+OUTLINE_COLOURS = ("#ff9d2e", "#35c8ff", "#5ee06a", "#ff6ec7", "#ffe94d", "#b18cff", "#ff5252")
+AXIAL, CORONAL, SAGITTAL = 2, 1, 0
+"""Each plane, by the axis that it cuts."""
+
+_ROW_PIXELS = 1400  # somewhat finer than the page, so that outlines stay thin
+_GREYS = 64
+_PALETTE = bytes(np.linspace(0, 255, _GREYS).astype(np.uint8).repeat(3)) + b"".join(
+    bytes.fromhex(colour[1:]) for colour in OUTLINE_COLOURS
+)
 
 
-def bounding_box(inside: Array, margin: Array) -> tuple[slice, ...]:
-    """The box around the true voxels, wider by `margin` voxels; the whole image if none is."""
-    box = []
-    for axis, extra in enumerate(margin.astype(int)):
-        seen = inside.any(axis=tuple({0, 1, 2} - {axis}))
-        start, stop = seen.argmax(), len(seen) - seen[::-1].argmax()
-        box.append(slice(max(start - extra, 0), min(stop + extra, len(seen))))
-    return tuple(box)
+class Cut(NamedTuple):
+    """One slice or, with no index, the maximum along the axis."""
+
+    axis: int
+    index: int | None = None
+
+
+def cuts_through(inside: Array, axis: int, *shares: float) -> list[Cut]:
+    """The slices that have the given shares of the true voxels before them."""
+    counts = np.count_nonzero(inside, axis=tuple({0, 1, 2} - {axis})).cumsum()
+    return [Cut(axis, int(np.searchsorted(counts, share * counts[-1]))) for share in shares]
+
+
+def mosaic(
+    image: Volume, outlined: Array, rows: Sequence[Sequence[Cut]], key: Mapping[int, str]
+) -> Markup:
+    """Rows of grey slices, with each value of `outlined` but zero outlined in its own colour.
+
+    `key` names the values that the legend explains.
+    """
+    shown = np.concatenate([_plane(image.data, cut).ravel() for row in rows for cut in row])
+    white = float(np.percentile(shown[shown > 0], 99.7)) if (shown > 0).any() else 1.0
+    size = image.voxel_size
+    blocks = []
+    for row in rows:
+        extents = [np.delete(image.data.shape * size, cut.axis) for cut in row]
+        scale = _ROW_PIXELS / sum(width for width, _ in extents)
+        tiles = [
+            _tile(image, outlined, cut, white, np.ceil(extent * scale).astype(int))
+            for cut, extent in zip(row, extents, strict=True)
+        ]
+        blocks.append(Markup('<div class="planes">{}</div>').format(join(tiles)))
+    entry = Markup('<span><i class="line" style="color:{}"></i>{}</span>')
+    colours = {value: OUTLINE_COLOURS[(value - 1) % len(OUTLINE_COLOURS)] for value in key}
+    legend = join(entry.format(colours[value], name) for value, name in key.items())
+    block = Markup('<div class="screen">{}<div class="legend">{}</div></div>')
+    return block.format(join(blocks), legend)
+
+
+def _plane(data: Array, cut: Cut) -> Array:
+    """Rows from the top down."""
+    plane = data.max(cut.axis) if cut.index is None else np.moveaxis(data, cut.axis, 0)[cut.index]
+    return plane.T[::-1]
+
+
+def _tile(image: Volume, outlined: Array, cut: Cut, white: float, pixels: Array) -> Markup:
+    width, height = pixels.tolist()
+    grey = Image.fromarray(np.clip(_plane(image.data, cut) / white, 0, 1).astype(np.float32))
+    smooth = np.asarray(grey.resize((width, height), Image.Resampling.BILINEAR))
+    coarse = Image.fromarray(_plane(outlined, cut).astype(np.int32))
+    labels = np.asarray(coarse.resize((width, height), Image.Resampling.NEAREST))
+    codes = np.where(
+        _edges(labels), _GREYS + (labels - 1) % len(OUTLINE_COLOURS), np.rint(smooth * (_GREYS - 1))
+    )
+    picture, stream = Image.fromarray(codes.astype(np.uint8)), io.BytesIO()
+    picture.putpalette(_PALETTE)
+    picture.save(stream, "PNG", compress_level=3)
+    name = ("Sagittal", "Coronal", "Axial")[cut.axis]
+    return Markup(
+        '<div class="tile" style="flex:{} 1 0"><img alt="{} view" src="data:image/png;base64,{}">'
+        "<b>{}</b><b>{}</b></div>"
+    ).format(
+        width,
+        name,
+        base64.b64encode(stream.getvalue()).decode(),
+        *("PA" if cut.axis == SAGITTAL else "LR"),
+    )
+
+
+def _edges(labels: Array) -> Array:
+    """The pixels of each label that touch another label."""
+    padded = np.pad(labels, 1, mode="edge")
+    neighbours = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
+    return (labels > 0) & np.any([labels != other for other in neighbours], axis=0)

@@ -12,9 +12,9 @@ from markupsafe import Markup
 from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.images import read_frames, read_header, same_grid
 from bids_petquant.imaging.resample import Grid
+from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.page import guarded, join, widget
-from bids_petquant.reports.slices import bounding_box
 
 # A noisy voxel costs about a byte of the page. A brain has 200,000 voxels of 2 mm.
 _VOXELS_IN_A_MAP = 250_000
@@ -65,12 +65,15 @@ def map_viewer(
     source = mask or layers[0].path
     (data,) = read_frames(source)
     inside = data > 0 if mask else np.isfinite(data)
+    if not inside.any():
+        raise DataError("has no voxel to show", source)
     sampling = _sample(read_header(source).grid, inside, len(layers))
+    shown = inside[np.ix_(*sampling.indices)] if mask else True
     ranges: dict[str, tuple[float, float]] = {}
     packed = []
 
     def add(layer: Layer) -> Markup:
-        values = sampling.read(layer.path)
+        values = np.where(shown, sampling.read(layer.path), np.nan)
         window = ranges.setdefault(layer.scale or layer.name, _colour_range(values, layer.signed))
         fields = {key: getattr(layer, key) for key in ("name", "quantity", "unit", "signed")}
         packed.append(fields | {"range": window} | _quantise(values, *window))
@@ -97,14 +100,17 @@ def _sample(grid: Grid, inside: Array, n_layers: int) -> _Sampling:
     Voxels are left out and not averaged, so that each value, and the noise, is the map's own.
     """
     size = np.asarray(grid.voxel_size)
-    box = bounding_box(inside, np.ceil(_MARGIN_MM / size))
+    box = bounding_box(inside, _MARGIN_MM / size)
     excess = np.count_nonzero(inside) / min(_VOXELS_IN_A_MAP, _VOXELS_IN_ALL_MAPS / n_layers)
     spacing = size.min()
     while np.maximum(spacing / size, 1).prod() < excess:
         spacing *= 1.02
     steps = np.maximum(spacing / size, 1)
-    indices = [np.arange(s.start, s.stop, step) for s, step in zip(box, steps, strict=True)]
-    return _Sampling(grid, [axis.astype(int) for axis in indices])
+    within = [np.arange(n)[part] for n, part in zip(grid.shape, box, strict=True)]
+    kept = [
+        a[np.arange(0, len(a), step).astype(int)] for a, step in zip(within, steps, strict=True)
+    ]
+    return _Sampling(grid, kept)
 
 
 def _colour_range(values: Array, signed: bool) -> tuple[float, float]:
