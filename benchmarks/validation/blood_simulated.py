@@ -84,10 +84,8 @@ def tissue(K1, k2, k3=0.0, k4=0.0, vb=0.05, delay=0.0):
     inside = _filtered([K1, K1 * (k3 + k4)], [1, k2 + k3 + k4, k2 * k4], blood.plasma)
     area = _filtered([1], [1, 0], (1 - vb) * inside + vb * blood.whole_blood)
     frames = scan_frames()
-    return (
-        np.diff(np.interp(np.array([frames.start, frames.end]) - delay, TIME, area), axis=0)[0]
-        / frames.duration
-    )
+    before, after = (np.interp(edge - delay, TIME, area) for edge in (frames.start, frames.end))
+    return (after - before) / frames.duration
 
 
 def noisy(frames, tac, level, n, rng, noise="activity / counts"):
@@ -97,21 +95,34 @@ def noisy(frames, tac, level, n, rng, noise="activity / counts"):
     return tac + spread * rng.standard_normal((n, len(tac)))
 
 
-def coverage(label, level, noise="activity / counts", n=2000, **options):
-    """Percent of fits whose value ± 1.96 standard errors holds the truth, for each parameter."""
+def _noisy_fit(label, level, noise, n, options):
     rates, defaults = CASES[label]
     trapped = rates is TRAPPED
     frames = scan_frames(109.8 if trapped else 20.4)
     tacs = noisy(frames, tissue(**rates), level, n, np.random.default_rng(0), noise)
-    fit = MODELS[label].load()(
-        frames, tacs, true_input(not trapped), errors=True, **defaults | options
-    )
-    true = truth(**rates) | {"vB": 0.05}
+    model = MODELS[label].load()
+    fit = model(frames, tacs, true_input(not trapped), errors=True, **defaults | options)
+    return fit, truth(**rates) | {"vB": 0.05}
+
+
+def coverage(label, level, noise="activity / counts", n=2000, **options):
+    """For each parameter: the percent of its values within 1.96 standard errors of the truth."""
+    fit, true = _noisy_fit(label, level, noise, n, options)
     return {
-        name: 100 * np.mean(np.abs(fit[name] - true[name]) <= 1.96 * fit.se[name])
+        name: 100
+        * np.mean(
+            np.abs(fit[name] - true[name]) <= 1.96 * fit.se[name], where=np.isfinite(fit[name])
+        )
         for name in fit
         if name in true
     }
+
+
+def error(label, level, n=2000, **options):
+    """The error of the outcome in percent, for each noisy curve."""
+    fit, true = _noisy_fit(label, level, "activity / counts", n, options)
+    outcome = MODELS[label].outcome
+    return 100 * (fit[outcome] / true[outcome] - 1)
 
 
 def sampled(protocol, noise, rng):
@@ -161,6 +172,11 @@ def main():
     print("Coverage of VT or Ki (%)", outcome.round(0).to_string(), sep="\n")
     others = table.xs("activity / counts", level=1).drop(columns=["VT", "Ki"]).dropna(how="all")
     print("\nCoverage of other parameters (%)", others.round(0).to_string(), sep="\n")
+    print("\nMean (SD) of the outcome's error (%) at 1, 5 and 20% noise")
+    for label, options in [*settings, ("Logan", {"regression": "ols"})]:
+        errors = [error(label, level, **options) for level in (0.01, 0.05, 0.2)]
+        cells = (f"{np.nanmean(e):+.1f} ({np.nanstd(e):.1f})" for e in errors)
+        print(label, options, *cells, f"{np.isnan(errors[-1]).mean():.0%} of the last are NaN")
     print("\nFrom blood samples: mean (SD) of the error")
     for protocol in ("manual", "autosampler"):
         for noise, n in ((0, 5), (0.03, 50)):

@@ -2,7 +2,7 @@
 
 A voxel holds ``(1 - vB) * tissue + vB * whole blood``, and tissue is plasma convolved with a sum
 of exponentials. Their amplitudes and rates are what is fitted; the rate constants follow, and are
-positive exactly when those are (Gunn et al., J Cereb Blood Flow Metab 21:635, 2001).
+positive exactly when those are.
 """
 
 from collections.abc import Callable
@@ -37,7 +37,7 @@ _WIDENING = 1.7
 
 
 def volume(amplitude: Array, rate: Array) -> Array:
-    """What one exponential adds to VT; NaN if it never washes out, as only the bound would set it."""
+    """What one exponential adds to VT; NaN if it never washes out, as the bound would set it."""
     trapped = (amplitude.real > 0) & (rate.real <= REVERSIBLE.slowest)
     return amplitude / rate * np.where(trapped, np.nan, 1)
 

@@ -11,10 +11,7 @@ _RATES = RateGrid(0.0, 20.0)
 
 
 def fit_decay(
-    time: ArrayLike,
-    curves: ArrayLike,
-    weights: ArrayLike | None = None,
-    duration: ArrayLike | None = None,
+    time: ArrayLike, curves: ArrayLike, weights: ArrayLike | None = None
 ) -> tuple[Array, Array]:
     """Fit ``sum(amplitudes * exp(-rates * (t - time[0])))``, with nothing below zero.
 
@@ -24,8 +21,6 @@ def fit_decay(
     curves : (..., n), finite
     weights : (n,), optional
         Of the squared residuals.
-    duration : (n,) minutes, optional
-        With it, `curves` are means over frames that start at `time`.
 
     Returns
     -------
@@ -40,10 +35,6 @@ def fit_decay(
     time, curves = np.asarray(time, float), np.asarray(curves, float)
     elapsed, nodes = time - time[0], _RATES.nodes[:, None]
     values = np.exp(-nodes * elapsed)
-    if duration is not None:
-        x = np.maximum(nodes * np.asarray(duration, float), 1e-6)
-        values = values * -np.expm1(-x) / x
-        elapsed = elapsed + np.asarray(duration, float) * (1 / x + np.exp(-x) / np.expm1(-x))
     terms = Terms(_RATES, values, -elapsed * values, 3, np.empty((0, len(time))))
     weights = np.ones(len(time)) if weights is None else np.asarray(weights, float)
     best = fit_terms(terms, curves.reshape(-1, len(time)), weights)

@@ -1,7 +1,7 @@
 """Least squares for a non-negative sum of up to three terms, some with a rate to be found.
 
 Compartment models and sums of exponentials are of this kind. Amplitudes are solved exactly for
-any rates (variable projection; Golub and Pereyra, SIAM J Numer Anal 10:413, 1973), so only rates
+any rates (variable projection), so only rates
 are searched: first over a whole grid, then by Levenberg-Marquardt from the best node in each part
 of it. Terms are interpolated in a table, so a fit costs the same however finely blood was sampled.
 """
@@ -15,6 +15,8 @@ import numpy as np
 from bids_petquant.kinetics.compiled import kernel
 from bids_petquant.kinetics.fit import Array
 
+Row = int | np.int64
+"""Constant rows are passed as ``np.int64``, or numba would compile a kernel for each."""
 Triple = tuple[float, float, float]
 Gram = tuple[float, float, float, float, float, float]
 """The upper triangle of a symmetric 3 x 3 matrix, by rows."""
@@ -168,7 +170,7 @@ def _search(gram: Array, moments: Array, starts: Array, parts: Array, n_terms: i
 
 
 @kernel
-def _products(rows: Array, first: int, other: int, weights: Array) -> tuple[Gram, Triple]:
+def _products(rows: Array, first: Row, other: Row, weights: Array) -> tuple[Gram, Triple]:
     """Weighted products of three consecutive rows, with each other and with row `other`."""
     g00 = g01 = g02 = g11 = g12 = g22 = m0 = m1 = m2 = 0.0
     for f in range(len(weights)):
@@ -181,7 +183,7 @@ def _products(rows: Array, first: int, other: int, weights: Array) -> tuple[Gram
 
 
 @kernel
-def _remove(rows: Array, target: int, amplitudes: Triple, weights: Array) -> float:
+def _remove(rows: Array, target: Row, amplitudes: Triple, weights: Array) -> float:
     """Subtract a sum of the first three rows from row `target`; return the squares left."""
     a, b, c = amplitudes
     left = 0.0

@@ -131,7 +131,7 @@ def test_noisy_samples_give_the_true_volume(protocol):
         ([rows(BY_HAND, sim.BY_HAND > 0.45)], "missed the peak"),
         ([rows(AUTO, AUTO.time < 0.4), rows(MANUAL, sim.MANUAL > 4)], "missed the peak"),
         ([replace(BY_HAND, time=sim.BY_HAND - 2)], "before the injection"),
-        ([replace(BY_HAND, parent_fraction=None)], "metabolites = false"),
+        ([replace(BY_HAND, parent_fraction=None)], "--no-metabolites"),
         ([replace(BY_HAND, parent_fraction=100 * BY_HAND.parent_fraction)], "percentages"),
         ([rows(BY_HAND, sim.BY_HAND < 6)], "too few"),
         ([replace(BY_HAND, parent_fraction=0.5 + 0.4 * (-1) ** np.arange(23))], "scatter"),
@@ -218,3 +218,34 @@ def test_real_mc1_scans_are_followed_by_two_tissues(real_data):
         keep, (delay, _) = covered_frames(frames, blood), fit_delay(frames, cortex, blood)
         fit = two_tcm(frames[keep], cortex[keep], blood, vb=None, delay=delay, fitted=True)
         assert abs(delay) < 0.5 and fit.quality["residual"] < 0.05
+
+
+def test_activity_just_before_the_stated_injection_is_kept():
+    built = build(replace(BY_HAND, time=sim.BY_HAND - 0.45))
+    assert built.function.integral(10 - 0.45) == pytest.approx(FDG.integral(10), rel=0.02)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tables_with_any_holes_give_a_sound_input_or_a_clear_error():
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(120):
+        recordings = []
+        for full in sim.sampled(rng.choice(["manual", "autosampler"]), 0.05, rng):
+            columns = {
+                name: np.where(rng.random(len(full.time)) < rng.choice([0, 0.3, 1]), np.nan, values)
+                for name in ("plasma", "whole_blood", "parent_fraction")
+                if (values := getattr(full, name)) is not None
+            }
+            recordings.append(
+                rows(replace(full, **columns), full.time < rng.choice([1, 8, 99, 99]))
+            )
+        try:
+            built = build_input(recordings, scan_end=90, metabolites=False, plasma_to_blood=1.2)
+            covered_frames(FRAMES, built.function)
+        except DataError:
+            continue
+        json.dumps(built.info, allow_nan=False)
+        total = InputFunction(built.function.time, built.curves["plasma_radioactivity"])
+        outcomes.append(total.integral(30) / FDG.integral(30))
+    assert len(outcomes) > 20
+    np.testing.assert_allclose(outcomes, 1, atol=0.25)

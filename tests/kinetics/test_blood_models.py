@@ -127,12 +127,12 @@ def test_many_inputs_give_the_rates_of_single_fits():
     np.testing.assert_allclose(rates[1].T, [fit[k] for k in ("K1", "k2", "k3", "Ki")], rtol=1e-5)
 
 
-def test_three_exponentials_are_recovered_from_frame_means():
-    amplitudes, rates = np.array([1.0, 2, 8]), np.array([0.01, 0.2, 3])
-    area = decay(FRAMES.start, amplitudes / rates, rates) - decay(
-        FRAMES.end, amplitudes / rates, rates
+def test_three_exponentials_are_recovered():
+    amplitudes, rates = (
+        np.array([[1.0, 2, 8], [3, 1, 20]]),
+        np.array([[0.01, 0.2, 3], [0.02, 0.5, 6]]),
     )
-    found = fit_decay(FRAMES.start, area / FRAMES.duration, duration=FRAMES.duration)
+    found = fit_decay(FRAMES.start + 1, decay(FRAMES.start, amplitudes, rates))
     np.testing.assert_allclose(found, [amplitudes, rates], rtol=1e-3)
 
 

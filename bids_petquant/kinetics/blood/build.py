@@ -1,6 +1,6 @@
 """Builds the input function from arterial recordings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ def build_input(
     # Tables are padded with 0 or 1 where there is no activity to analyse.
     fractions = Samples.pooled((r.time, r.parent_fraction) for r in recordings)
     fractions = fractions.where((fractions.time > 0) & (fractions.values > 0))
-    parent: Any = np.ones_like
+    parent: Callable[..., Array] = np.ones_like
     record: dict[str, Any] = {"ParentFractionModel": "none"}
     if (fractions.values != 1).any():
         parent, record = fit_parent(fractions, parent_model)
@@ -78,8 +78,8 @@ def build_input(
         measured_until = min(last, _PARENT_REACH * float(fractions.time[-1]))
     elif metabolites and not fractions.time.size:
         raise DataError(
-            "the blood has no metabolite_parent_fraction; add it, or set `metabolites = false` in "
-            "the --config-file if plasma holds no labelled metabolites or is already corrected"
+            "the blood has no metabolite_parent_fraction; add it, or pass --no-metabolites if "
+            "plasma holds only the parent"
         )
 
     parent_plasma = Samples(plasma.time, plasma.values * parent(plasma.time))

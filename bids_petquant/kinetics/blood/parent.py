@@ -14,7 +14,7 @@ MIN_SAMPLES = 3
 _ROUNDING = 1.02
 """A fraction may pass 1 by this much through the error of its measurement."""
 _EARLY = 3.0
-"""Minutes. Without two samples before this, a fitted initial value would be a guess that moves K1."""
+"""Minutes. Without two samples before this, a fitted initial value is a guess that moves K1."""
 _MAX_RESIDUAL = 0.15
 """Fractions that scatter more than this about the best curve describe no metabolism."""
 

@@ -56,7 +56,7 @@ class Samples(NamedTuple):
     def where(self, keep: Array) -> "Samples":
         return Samples(self.time[keep], self.values[keep])
 
-    def at(self, time: Array | float) -> Array:
+    def at(self, time: Array) -> Array:
         """Straight between samples and level outside them."""
         return np.interp(time, self.time, self.values)
 
@@ -108,7 +108,7 @@ def merge(recordings: Sequence[Recording], plasma_to_blood: float | None) -> Mer
     )
     ratio, source = _ratio_curve(measured, plasma_to_blood, needed=has_blood)
 
-    first, rest = _as_plasma(*auto, ratio), _as_plasma(*manual, ratio)
+    first, rest = (_as_plasma(plasma, blood, ratio) for plasma, blood in (auto, manual))
     rest = rest.where(~first.spans(rest.time))
     _check_junction(first, rest)
     plasma = Samples.pooled([first, rest])
@@ -123,6 +123,7 @@ def merge(recordings: Sequence[Recording], plasma_to_blood: float | None) -> Mer
         "PlasmaToBloodRatio": float(np.median(ratio.values)),
         "PlasmaToBloodRatioSource": source,
     }
+    # Whole blood is as it was measured, and elsewhere follows from plasma.
     blood = Samples(plasma.time, plasma.values / ratio.at(plasma.time))
     own = Samples.pooled([auto[1], manual[1].where(~first.spans(manual[1].time))])
     blood.values[np.isin(blood.time, own.time)] = own.values[np.isin(own.time, blood.time)]
@@ -130,7 +131,7 @@ def merge(recordings: Sequence[Recording], plasma_to_blood: float | None) -> Mer
 
 
 def _undispersed(samples: Samples, tau: float) -> Samples:
-    """``C + tau dC/dt`` (Iida et al., J Cereb Blood Flow Metab 6:536, 1986).
+    """``C + tau dC/dt``, which undoes a convolution with ``exp(-t / tau) / tau``.
 
     The slope is taken across half of `tau`, which keeps the area and bounds the added noise.
     """

@@ -107,7 +107,8 @@ def _binned(tail: Samples) -> Samples:
 def _rise(samples: Samples) -> Samples:
     """The samples up to the peak, from zero: at injection, or where their line meets it."""
     time, values = samples.time, np.maximum(samples.values, 0)
-    start = 0.0
+    # Activity that shows a little before the stated injection is kept; the delay moves it.
+    start = min(0.0, time[max(int(np.argmax(values > ARRIVED * values[-1])) - 1, 0)])
     if time[0] > 0 and values[-1] > values[0]:
         start = max(0.0, time[0] - values[0] * (time[-1] - time[0]) / (values[-1] - values[0]))
     keep: Array = time > start

@@ -11,8 +11,9 @@ from bids_petquant.kinetics.input_function import InputFunction
 from bids_petquant.kinetics.plasma import VB
 from bids_petquant.kinetics.separable import RateGrid, fit_terms
 
-_SLOWEST = 0.02
-"""Of k2 + k3, per minute. Over a scan, a slower term cannot be told from the trapped one."""
+_SLOWEST = 0.04
+"""Of k2 + k3, per minute. A slower term has not settled within an hour, so in a noisy curve
+it takes the place of the trapped one and Ki falls to zero."""
 
 
 def _parameters(free: Array, ki: Array, rate: Array) -> dict[str, Array]:
