@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bids_petquant.core.errors import DataError
-from bids_petquant.kinetics.blood.parent import fit_parent
+from bids_petquant.kinetics.blood.parent import ParentCurve, fit_parent
 from bids_petquant.kinetics.blood.recordings import Recording, Samples, merge
 from bids_petquant.kinetics.blood.shape import check_peak, follow
 from bids_petquant.kinetics.fit import Array
@@ -70,7 +70,7 @@ def build_input(
     # Tables are padded with 0 or 1 where there is no activity to analyse.
     fractions = Samples.pooled((r.time, r.parent_fraction) for r in recordings)
     fractions = fractions.where((fractions.time > 0) & (fractions.values > 0))
-    parent: Callable[..., Array] = np.ones_like
+    parent: ParentCurve | Callable[..., Array] = np.ones_like
     record: dict[str, Any] = {"ParentFractionModel": "none"}
     if (fractions.values != 1).any():
         parent, record = fit_parent(fractions, parent_model)
