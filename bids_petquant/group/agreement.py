@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bids_petquant.core.anatomy import tissue
 from bids_petquant.core.errors import UsageError
 from bids_petquant.core.models import MODELS
 from bids_petquant.core.settings import Settings
@@ -74,7 +75,8 @@ def write_agreement(study: Study, settings: Settings, stage: Path) -> list[str]:
         model, other, measure = analysis.kind.model, yardstick.kind.model, analysis.measures[0]
         if not (same := _outcome(model) == _outcome(other)):
             warnings.append(f"{model} and {other} differ in outcome, so only a line is fitted.")
-        everything, by_region, by_scan = agreement(y, x, differences=same)
+        brain = np.array([tissue(name) != "other" for name in regions])
+        everything, by_region, by_scan = agreement(y, x, brain | ~brain.any(), same)
         blocks = [
             {"within": "all", "name": ["all"]} | everything,
             {"within": "region", "name": regions} | by_region,
@@ -90,17 +92,24 @@ def write_agreement(study: Study, settings: Settings, stage: Path) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
-def agreement(values: Array, yardstick: Array, differences: bool = True) -> list[dict[str, Array]]:
+def agreement(
+    values: Array, yardstick: Array, pooled: Array, differences: bool = True
+) -> list[dict[str, Array]]:
     """The table's columns over all values, for each region, and for each scan.
 
     Both arrays are ``(n_scans, n_regions)``. The line is the least-squares fit of `values` on
-    `yardstick`; `differences` says whether the two are in the same units.
+    `yardstick`. Only the `pooled` regions count in all and in each scan; `differences` says
+    whether the two models have the same units.
     """
     y, x = moments.complete_pairs(values, yardstick)
     difference = y - x if differences else x * np.nan
     relative = moments.per_cent(difference, x)
     floor = (moments.ROUNDING * moments.high_value(x)) ** 2
-    views: list[Callable[[Array], Array]] = [lambda a: a.reshape(-1, 1), np.asarray, np.transpose]
+    views: list[Callable[[Array], Array]] = [
+        lambda a: a[:, pooled].reshape(-1, 1),
+        np.asarray,
+        lambda a: a[:, pooled].T,
+    ]
     return [
         _line(view(x), view(y), floor) | _differences(view(difference), view(relative))
         for view in views

@@ -37,6 +37,14 @@ class Contrast(NamedTuple):
     term: Term
     weights: Array
     """``(q, k)``, on the term's own columns."""
+    unused: tuple[int, ...] = ()
+    """The positions of the factor's levels that it does not compare."""
+
+
+def _of_levels(name: str, text: str, sizes: Array) -> Contrast:
+    """From a weight for each level of the factor `name`."""
+    weights = np.where(sizes, sizes - sizes[sizes != 0].mean(), 0)
+    return Contrast(f"{name}: {text}", (name,), weights[None, 1:], (*np.flatnonzero(sizes == 0),))
 
 
 class Design(NamedTuple):
@@ -73,13 +81,14 @@ class Request:
         if not self.paired:
             _refuse_repeats(list(used.values()))
         variables = {name: self._code(name, list(used.values())) for name in names}
-        model = _Model(self.formula, variables, used, self.paired)
+        model = _Model(self.formula, variables, used)
         if self.paired and len(model.rows) < len(used):
             warnings.append("a participant's scans that --formula does not tell apart are averaged")
         asked = [_read_contrast(text, self.formula, variables) for text in self.contrasts]
-        tried = {c.name: model.hypothesis(c) for c in asked or _usual(self.formula, variables)}
-        hypotheses = [hypothesis for hypothesis in tried.values() if hypothesis]
-        if impossible := [name for name, hypothesis in tried.items() if not hypothesis]:
+        tried = [(c, model.hypothesis(c)) for c in asked or _usual(self.formula, variables)]
+        hypotheses = list({found.name: found for _, found in tried if found}.values())
+        served = {contrast.term for contrast, found in tried if found and not asked}
+        if impossible := [c.name for c, found in tried if not found and c.term not in served]:
             problem = f"{some(map(repr, impossible))} cannot be tested: {model.shortfall}"
             if asked or not hypotheses:
                 raise DataError(problem)
@@ -124,9 +133,9 @@ class _Model:
     """The design matrix, within participants and between them."""
 
     def __init__(
-        self, formula: Formula, variables: dict[str, Variable], scans: dict[int, Scan], paired: bool
+        self, formula: Formula, variables: dict[str, Variable], scans: dict[int, Scan]
     ) -> None:
-        self.variables, self.paired = variables, paired
+        self.variables = variables
         widths = [math.prod(variables[v].columns.shape[1] for v in term) for term in formula.terms]
         if sum(widths) > _MAX_COLUMNS:
             raise UsageError(f"--formula has {sum(widths)} coefficients; use fewer categories")
@@ -154,7 +163,11 @@ class _Model:
         weights = np.zeros((len(contrast.weights), self.matrix.shape[1]))
         weights[:, place] = contrast.weights
         if any(np.ptp(self.matrix[rows, place], axis=0).any() for rows in self.members):
-            design, blocks, rows = self.matrix, self.subjects, [[row] for row in self.rows]
+            # Leaving out the other levels spares a pair the assumption of sphericity.
+            level = (self.matrix[:, place] > 0) @ np.arange(1, place.stop - place.start + 1)
+            kept = np.flatnonzero(~np.isin(level, contrast.unused))
+            design, blocks = self.matrix[kept], self.subjects[kept]
+            rows = [[self.rows[row]] for row in kept]
         else:
             design = np.array([self.matrix[rows].mean(axis=0) for rows in self.members])
             blocks = np.zeros(len(design), int)
@@ -190,8 +203,8 @@ def _usual(formula: Formula, variables: Mapping[str, Variable]) -> Iterator[Cont
         levels = variables[term[0]].levels
         if len(term) == 1 and 2 < len(levels) <= _MAX_LEVELS_IN_PAIRS:
             for first, second in itertools.combinations(levels, 2):
-                weights = [[(level == second) - (level == first) for level in levels[1:]]]
-                yield Contrast(f"{term[0]}: {second} - {first}", term, np.array(weights, float))
+                sizes = [(level == second) - (level == first) for level in levels]
+                yield _of_levels(term[0], f"{second} - {first}", np.array(sizes, float))
 
 
 def _whole_term(term: Term, variables: Mapping[str, Variable]) -> Contrast:
@@ -234,4 +247,4 @@ def _read_contrast(text: str, formula: Formula, variables: Mapping[str, Variable
     name, rest, sizes = readings[0]
     if not sizes.any() or abs(sizes.sum()) > 0.01 * abs(sizes).max():
         raise UsageError(f"--contrasts: the weights of {text!r} must sum to zero, as in 'b - a'")
-    return Contrast(f"{name}: {rest}", (name,), (sizes - sizes.mean())[None, 1:])
+    return _of_levels(name, rest, sizes)

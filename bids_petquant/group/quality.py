@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bids_petquant.dataset.text import read_table
 from bids_petquant.group import moments
 from bids_petquant.group.regional import Analysis
-from bids_petquant.group.scans import Scan, conditions
+from bids_petquant.group.scans import conditions
 from bids_petquant.kinetics.fit import Array
 
-MAX_MOTION = 4.0
-"""In mm between two frames. A jump of about a scanner's resolution also blurs the frame itself."""
-FEWEST_SCANS = 5
+_FEWEST_SCANS = 5
 """With fewer, no scan can be told from the rest."""
 _MAX_UNFITTED = 0.2
 """The share of a scan's regions that may lack a fit which most scans have."""
@@ -22,15 +19,6 @@ _LEAST_FACTOR = {"misfit": 2.0, "k2prime": 1.5, "level": 1.25}
 """How far from the median a value must be to matter, however alike the other scans are."""
 _MAD_TO_SD = 1.4826
 _MAD_EFFICIENCY = 0.37  # the share of the sample that an equally precise SD would need
-
-
-def largest_motion(scan: Scan) -> float:
-    """The largest displacement between two frames in mm, or NaN if motion was not estimated."""
-    for path in filter(lambda path: path.exists(), scan.find("_desc-confounds_timeseries.tsv")):
-        table = read_table(path)
-        if (column := table.find("framewise_displacement")) is not None:
-            return float(np.fmax.reduce(table.numbers(column), initial=np.nan))
-    return np.nan
 
 
 def outlying(values: Array, least_factor: float) -> Array:
@@ -42,7 +30,7 @@ def outlying(values: Array, least_factor: float) -> Array:
     from scipy.special import stdtrit
 
     logs = np.log(np.maximum(values, np.finfo(float).tiny))
-    if (n := moments.count(logs)) < FEWEST_SCANS:
+    if (n := moments.count(logs)) < _FEWEST_SCANS:
         return np.zeros(len(values), int)
     distance = logs - moments.median(logs)
     spread = _MAD_TO_SD * moments.median(np.abs(distance))

@@ -12,8 +12,10 @@ from bids_petquant.dataset.layout import index_scans, read_filters, select_scans
 from bids_petquant.dataset.names import RAW_ENTITIES, Entities, format_entities, parse_name
 from bids_petquant.dataset.records import Record, read_records
 
-_EARLY_LABELS = ("baseline", "test", "scan", "pre", "placebo", "control", "healthy", "hc")
+_EARLY_LABELS = ("baseline", "pre", "placebo", "control", "healthy", "hc")
 """Labels that others are compared with, wherever the alphabet puts them."""
+_REPEATS = {"retest": "test0", "rescan": "scan0"}
+"""Labels that follow the one which they repeat."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ def find_scans(settings: Settings) -> tuple[list[Scan], list[str]]:
     known = {scan.name for scan in everything}
     records = read_records(settings.output_dir)
     scans = [
-        _recorded(record, settings.output_dir)
+        _recorded(record, settings)
         for record in records
         if selected.keys() & record.raw_scans and _wanted_correction(record, settings)
     ]
@@ -69,13 +71,13 @@ def _wanted_correction(record: Record, settings: Settings) -> bool:
     return label is None or not settings.pvc_label or label in settings.pvc_label
 
 
-def _recorded(record: Record, output_dir: Path) -> Scan:
+def _recorded(record: Record, settings: Settings) -> Scan:
     name = record.tracer or record.entities.get("trc")
     tracer = find_tracer(name).name if name else None
-    files = {part: record.files(output_dir, part) for part in record.parts}
+    files = {part: record.files(settings.output_dir, part) for part in record.parts}
     lost = [file.name for part in files.values() for file in part if _lost(file)]
     if record.status == "failed":
-        reason = " | ".join(record.errors)
+        reason = " | ".join(line.removeprefix(f"{settings.bids_dir}/") for line in record.errors)
     elif record.status == "incomplete":
         reason = "its run was stopped while it wrote; run the participant level again"
     elif lost:
@@ -124,12 +126,13 @@ def _varies(key: str, scans: Sequence[Scan], within: tuple[str, ...]) -> bool:
 def level_order(label: str) -> tuple[bool, list[tuple[str, int]], str]:
     """Sorts sessions and groups so that a difference is the later minus the earlier.
 
-    >>> sorted(["retest", "day10", "test", "day2"], key=level_order)
-    ['test', 'day2', 'day10', 'retest']
+    >>> sorted(["retest", "day10", "test", "day2", "pre"], key=level_order)
+    ['pre', 'day2', 'day10', 'test', 'retest']
     """
-    pieces = re.findall(r"([^0-9]*)([0-9]{0,18})", label.casefold())
+    key = _REPEATS.get(label.casefold(), label.casefold())
+    pieces = re.findall(r"([^0-9]*)([0-9]{0,18})", key)
     natural = [(text, int(number or -1)) for text, number in pieces]
-    return label.casefold() not in _EARLY_LABELS, natural, label
+    return key not in _EARLY_LABELS, natural, label
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

@@ -1,5 +1,6 @@
 """The linear model that ``--formula`` asks for, on each analysis's regions."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from bids_petquant.group.folder import stacked, write_result
 from bids_petquant.group.formula import read_formula
 from bids_petquant.group.linear import Hypothesis, Tested, evaluate
 from bids_petquant.group.regional import Analysis
-from bids_petquant.group.scans import Scan
+from bids_petquant.group.scans import Scan, some
 from bids_petquant.group.study import Study
 from bids_petquant.kinetics.fit import Array
 
@@ -37,18 +38,20 @@ def plan_tests(study: Study, settings: Settings) -> tuple[dict[Analysis, Design]
     """The design of each analysis that the model suits, and warnings. One at least must."""
     if (request := read_request(study, settings)) is None:
         return {}, []
-    designs, warnings, errors = {}, [], []
+    designs, errors, concerned = {}, [], defaultdict(list)
     for analysis in study.analyses:
         try:
             designs[analysis] = request.design(analysis.scans)
-            warnings += [f"{analysis.kind.title}: {x}." for x in designs[analysis].warnings]
+            problems = designs[analysis].warnings
         except PetQuantError as error:
             errors.append((len(analysis.scans), type(error)(f"{analysis.kind.title}: {error}")))
-            warnings.append(f"{analysis.kind.title} has no linear model: {error}.")
+            problems = [f"no linear model is fitted: {error}"]
+        for problem in problems:
+            concerned[problem].append(analysis.kind.title)
     if not designs:
         nothing = (0, DataError("no scan has results that --formula could be fitted to"))
         raise max(errors, key=lambda pair: pair[0], default=nothing)[1]
-    return designs, warnings
+    return designs, [f"{some(titles)}: {problem}." for problem, titles in concerned.items()]
 
 
 def run_test(hypothesis: Hypothesis, values: Array, settings: Settings) -> Tested:
@@ -73,7 +76,9 @@ def contrast_fields(hypothesis: Hypothesis, scans: Sequence[Scan]) -> dict[str, 
         "Contrast": hypothesis.name,
         "Test": "t" if len(hypothesis.weights) == 1 else "F",
         "NumeratorDF": len(hypothesis.weights),
-        "Comparison": "within participants" if hypothesis.blocks.any() else "between participants",
+        "Comparison": "within participants"
+        if np.ptp(hypothesis.blocks)
+        else "between participants",
         "Participants": len({scan.subject for scan in used}),
         "Scans": sorted(scan.name for scan in used),
     }

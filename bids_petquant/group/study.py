@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bids_petquant.core.errors import MissingInputError, NothingMatchedError
 from bids_petquant.core.settings import Settings
 from bids_petquant.group.covariates import Covariate, entity_covariates, read_covariates
+from bids_petquant.group.motion import largest_motions
 from bids_petquant.group.regional import Analysis, read_analyses
 from bids_petquant.group.scans import Scan, find_scans, some
 
@@ -14,6 +15,8 @@ class Study:
     scans: list[Scan]
     covariates: dict[str, Covariate]
     """The columns of participants.tsv and sessions.tsv."""
+    motion: list[float]
+    """Each scan's largest displacement between two frames, in mm."""
     analyses: list[Analysis]
     warnings: list[str]
 
@@ -45,5 +48,9 @@ def read_study(settings: Settings) -> Study:
     for status, words in (("failed", "failed"), ("not run", "have not been run")):
         if names := [scan.name for scan in scans if scan.status == status]:
             warnings.append(f"Scans that {words} are left out: {some(names)}.")
+    if names := [scan.name for scan in scans if scan.warnings]:
+        warnings.append(
+            f"Scans with warnings of their own, which scans.tsv repeats: {some(names)}."
+        )
     covariates, more = read_covariates(settings.bids_dir, scans)
-    return Study(scans, covariates, analyses, warnings + more)
+    return Study(scans, covariates, largest_motions(scans, settings), analyses, warnings + more)

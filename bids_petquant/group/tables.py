@@ -12,7 +12,8 @@ from bids_petquant.dataset.text import FORMULA
 from bids_petquant.group import moments
 from bids_petquant.group.covariates import ENTITY_COLUMNS, as_number
 from bids_petquant.group.folder import stacked, write_result
-from bids_petquant.group.quality import MAX_MOTION, assess_fits, largest_motion
+from bids_petquant.group.motion import MAX_MOTION
+from bids_petquant.group.quality import assess_fits
 from bids_petquant.group.regional import Analysis
 from bids_petquant.group.scans import Scan, condition_name, conditions, some
 from bids_petquant.group.study import Study
@@ -94,8 +95,7 @@ def _write_fits(study: Study, stage: Path) -> tuple[dict[str, list[str]], list[s
 
 
 def _write_scans(study: Study, flags: Mapping[str, list[str]], stage: Path) -> list[str]:
-    scans = study.scans
-    motion = [largest_motion(scan) for scan in scans]
+    scans, motion = study.scans, study.motion
     raised = [
         ", ".join(dict.fromkeys(["motion"] * (moved > MAX_MOTION) + flags.get(scan.name, [])))
         for scan, moved in zip(scans, motion, strict=True)

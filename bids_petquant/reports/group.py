@@ -12,9 +12,9 @@ from bids_petquant.core.models import MODELS
 from bids_petquant.dataset.writing import write_text
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports import group_comparisons, group_figures
-from bids_petquant.reports.group_figures import fold
+from bids_petquant.reports.group_figures import filled, fold
 from bids_petquant.reports.group_files import Contents, Result, read_contents
-from bids_petquant.reports.page import facts, figure, guarded, join, notes, number, render
+from bids_petquant.reports.page import facts, figure, guarded, join, notes, render
 from bids_petquant.reports.tables import Column, table
 
 
@@ -64,37 +64,34 @@ def _linked_scans(result: Result) -> Column:
 
 
 def _urgent_first(columns: list[Column], urgency: Array) -> Markup:
-    """A table without the columns that have nothing in them."""
     order = np.argsort(-urgency.astype(int), kind="stable")
     ordered = [
         column._replace(
             values=[column.values[row] for row in order],
             links=column.links and [column.links[row] for row in order],
         )
-        for column in columns
-        if any(number(cell) not in ("", "n/a") for cell in column.values)
+        for column in filled(columns)
     ]
     return table(ordered, flagged=urgency[order] > 0)
 
 
 def _scans(scans: Result) -> Markup:
     status, flags = scans.text("status"), scans.text("flags")
-    warnings = [len(cell.split(" | ")) if cell else "" for cell in scans.text("warnings")]
+    remarks = zip(scans.text("reason"), warnings := scans.text("warnings"), strict=True)
     columns = [
         _linked_scans(scans),
         Column("Tracer", scans.text("tracer")),
         Column("Status", status),
         Column("Models", scans.text("models")),
         Column("Motion", scans.numbers("motion"), "mm", 2),
-        Column("Warnings", warnings),
         Column("Flags", flags),
-        Column("Reason", scans.text("reason")),
+        Column("Reasons and warnings", [" | ".join(filter(None, both)) for both in remarks]),
     ]
     caption = (
         "Scans that need a look come first; a flag leaves nothing out. A name leads to the scan's "
-        "own report, which has its warnings. Motion is the largest displacement between two frames."
+        "own report. Motion is the largest displacement between two frames."
     )
-    urgency = 2 * (status != "done") + (flags != "")
+    urgency = 4 * (status != "done") + 2 * (flags != "") + (warnings != "")
     return figure("How each scan's run ended", caption, _urgent_first(columns, urgency))
 
 

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.charts import GREY, Chart, Rule, Series, charts
-from bids_petquant.reports.group_figures import ALPHA, fold, points
+from bids_petquant.reports.group_figures import ALPHA, filled, fold, points
 from bids_petquant.reports.group_files import Result
 from bids_petquant.reports.page import facts, figure, join, number
 from bids_petquant.reports.tables import Column, table
@@ -20,8 +20,8 @@ def _identity(x: Array) -> Series:
     return Series(*_line(x), "identity", "dashed", GREY)
 
 
-def _median(values: Array, form: str) -> str | None:
-    known = values[np.isfinite(values)]
+def _median(column: Column, counted: Array, form: str) -> str | None:
+    known = np.asarray(column.values)[counted & np.isfinite(column.values)]
     return form.format(np.median(known)) if known.size else None
 
 
@@ -32,16 +32,20 @@ def sessions(retest: Result, wide: Result) -> Markup:
 
 
 def _pair(retest: Result, wide: Result, first: str, second: str) -> Markup:
-    rows = (retest.text("first") == first) & (retest.text("second") == second)
+    order = np.array([*dict.fromkeys([*wide.main_regions, *range(len(wide.regions))])])
+    rows = np.flatnonzero((retest.text("first") == first) & (retest.text("second") == second))[
+        order
+    ]
     condition, subject = wide.text("condition"), wide.text("participant_id")
     one, other = ({subject[i]: i for i in np.flatnonzero(condition == c)} for c in (first, second))
     shared = sorted(one.keys() & other.keys())
     x, y = (wide.values[:, [scans[name] for name in shared]] for scans in (one, other))
+    inside = np.where(wide.brain[:, None], x, np.nan)
     everything = Chart(
         f"{wide.quantity}, {first}",
         f"{wide.quantity}, {second}",
-        [points(x, y, wide.regions, shared), _identity(x)],
-        "All regions",
+        [points(inside, y, wide.regions, shared), _identity(inside)],
+        "All brain regions",
     )
     # A gap after each participant's two points breaks the line.
     joined = np.stack([x, y, x * np.nan], axis=-1).reshape(len(x), -1)
@@ -53,7 +57,7 @@ def _pair(retest: Result, wide: Result, first: str, second: str) -> Markup:
         return Column(title, retest.numbers(key)[rows], unit, digits)
 
     columns = [
-        Column("Region", wide.regions),
+        Column("Region", retest.text("name")[rows]),
         Column("Pairs", retest.counts("n")[rows]),
         column(first, "mean_first", wide.unit, 3),
         column(second, "mean_second", wide.unit, 3),
@@ -67,23 +71,22 @@ def _pair(retest: Result, wide: Result, first: str, second: str) -> Markup:
     ]
     summary = {
         "Participants": len(shared),
-        "Median change": _median(np.array(change.values), "{:+.1f}%"),
-        "Median variability": _median(np.array(variability.values), "{:.1f}%"),
-        "Median ICC": _median(np.array(icc.values), "{:.2f}"),
+        "Median change": _median(change, wide.brain[order], "{:+.1f}%"),
+        "Median variability": _median(variability, wide.brain[order], "{:.1f}%"),
+        "Median ICC": _median(icc, wide.brain[order], "{:.2f}"),
     }
     caption = (
         f"Change is from {first}; p is a paired t test's, corrected for the false discovery rate. "
         "Variability is the absolute difference over the mean of the two. It and the ICC (absolute "
         "agreement) measure reliability only if nothing was meant to change between the sessions. "
-        "Medians are over regions."
+        "Medians are over brain regions."
     )
-    chosen = next(iter(wide.main_regions), 0)
     return figure(
         f"{second} against {first}",
         caption,
         facts(summary),
-        charts(everything, each, choices=wide.regions, chosen=chosen),
-        table(columns, flagged=np.array(corrected.values) < ALPHA),
+        charts(everything, each, choices=wide.regions, chosen=order[0]),
+        table(filled(columns), flagged=np.array(corrected.values) < ALPHA),
     )
 
 
@@ -92,6 +95,7 @@ def models(agreement: Result, wide: Result, yardstick: Result) -> Markup:
     within, names = agreement.text("within"), agreement.text("name")
     regions, scans = (names[within == kind].tolist() for kind in ("region", "scan"))
     y, x = (_chosen(result, regions, scans) for result in (wide, yardstick))
+    x[~wide.brain[[*map(wide.regions.index, regions)]]] = np.nan
     model, other = wide.fields["ModelName"], yardstick.fields["ModelName"]
     overall = {key: agreement.numbers(key)[0] for key in agreement.table.header[2:]}
     series = [points(x, y, regions, scans)]
@@ -103,11 +107,12 @@ def models(agreement: Result, wide: Result, yardstick: Result) -> Markup:
     summary = {"Scans": len(scans), "Slope": overall["slope"], "Intercept": overall["intercept"]}
     summary["Pearson's r"] = overall["r"]
     titles = {"slope": ("Slope", ""), "intercept": ("Intercept", wide.unit), "r": ("r", "")}
-    caption = "Each point is one region of one scan."
+    caption = "Each point is one brain region of one scan."
     if np.isfinite(overall["bias"]):
         series.append(_identity(x))
-        lines = {"bias": "bias", "limit_low": "−1.96 SD", "limit_high": "+1.96 SD"}
-        rules = [Rule("y", overall[k], f"{v}: {number(overall[k], 2)}") for k, v in lines.items()]
+        lines = [overall[key] for key in ("bias", "limit_low", "limit_high")]
+        rules = [Rule("y", value) for value in lines]
+        summary["Bias (95% limits)"] = "{} ({} to {})".format(*(number(v, 2) for v in lines))
         spread = [points((x + y) / 2, y - x, regions, scans)]
         axes = f"Mean of the two, {wide.quantity}", f"{model} − {other}"
         panels.append(Chart(*axes, spread, "Bland–Altman", rules))
@@ -118,7 +123,10 @@ def models(agreement: Result, wide: Result, yardstick: Result) -> Markup:
             "percent_difference": ("Difference", "%"),
             "percent_difference_sd": ("Its SD", "%"),
         }
-        caption += f" Percentages are of {other}, and leave out regions where it is near zero."
+        caption += (
+            " The dashed levels are the bias and its limits of agreement, 1.96 SD away. "
+            f"Percentages are of {other}, and leave out regions where it is near zero."
+        )
     rows = within != "all"
     columns = [
         Column("Region or scan", names[rows]),
@@ -128,7 +136,7 @@ def models(agreement: Result, wide: Result, yardstick: Result) -> Markup:
             for key, (title, unit) in titles.items()
         ),
     ]
-    listed = fold("By region and by scan", table(columns))
+    listed = fold("By region and by scan", table(filled(columns)))
     return figure(f"{model} against {other}", caption, facts(summary), charts(*panels)) + listed
 
 

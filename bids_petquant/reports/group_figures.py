@@ -9,7 +9,7 @@ from markupsafe import Markup
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.charts import GREY, Chart, Rule, Series, charts
 from bids_petquant.reports.group_files import MOST_REGIONS, Result
-from bids_petquant.reports.page import facts, figure, join
+from bids_petquant.reports.page import facts, figure, join, number
 from bids_petquant.reports.tables import Column, table
 from bids_petquant.reports.viewer import Layer, map_viewer
 
@@ -35,6 +35,11 @@ def fold(title: str, *contents: Markup) -> Markup:
     return Markup("<details><summary>{}</summary>{}</details>").format(title, join(contents))
 
 
+def filled(columns: Sequence[Column]) -> list[Column]:
+    """Without the columns that have nothing in them."""
+    return [c for c in columns if any(number(cell) not in ("", "n/a") for cell in c.values)]
+
+
 def _spread(count: int, width: float) -> Array:
     """Offsets that keep the points of one category apart."""
     return ((np.arange(count) * 0.618 + 0.5) % 1 - 0.5) * width * (1 - 1 / max(count, 1))
@@ -52,7 +57,7 @@ def regional_values(summary: Result, wide: Result) -> Markup:
         x, y = np.arange(len(shown))[:, None] + offset, wide.values[shown][:, own]
         label = part if 1 < len(parts) <= GREY else ""
         series.append(points(x, y, names, scans[own].tolist(), label=label, colour=i % GREY))
-    chart = Chart("", wide.quantity, series, categories=names, y_from_zero=True, wide=True)
+    chart = Chart("", wide.quantity, series, categories=names, wide=True)
     titles = {"mean": "Mean", "sd": "SD", "median": "Median", "min": "Lowest", "max": "Highest"}
     rows = np.arange(len(summary.table.rows)).reshape(len(parts), -1).T.ravel()
     columns = [
@@ -62,17 +67,18 @@ def regional_values(summary: Result, wide: Result) -> Markup:
         *(Column(title, summary.numbers(key)[rows], wide.unit) for key, title in titles.items()),
     ]
     caption = "Each point is one scan; rest the pointer on it for its name."
-    listed = fold(f"All {len(wide.regions)} regions", table(columns))
+    listed = fold(f"All {len(wide.regions)} regions", table(filled(columns)))
     return figure(f"{wide.fields['Parameter']} by region", caption, charts(chart)) + listed
 
 
 def linear_model(stats: Result, wide: Result) -> Markup:
     """Each contrast's effects, then the values against each variable."""
-    blocks = [_contrast(stats, contrast) for contrast in stats.fields["Contrasts"]]
-    used = np.isin(wide.text("scan"), stats.fields["Contrasts"][0]["Scans"])
+    blocks = [_contrast(stats, contrast, wide.brain) for contrast in stats.fields["Contrasts"]]
+    used = np.isin(wide.text("scan"), [s for c in stats.fields["Contrasts"] for s in c["Scans"]])
     variables = list(stats.fields["Levels"].items())[:_MOST_VARIABLES]
     panels = [_against(wide, used, name, levels) for name, levels in variables]
-    first = np.nan_to_num(stats.numbers("p")[: len(wide.regions)], nan=2).argmin()
+    p = stats.numbers("p")[: len(wide.regions)]
+    first = np.where(wide.brain & np.isfinite(p), p, 2).argmin()
     caption = "The values that entered the model, not adjusted for its other terms."
     chooser = charts(*panels, choices=wide.regions, chosen=int(first))
     return join([*blocks, figure("The data behind the model", caption, chooser)])
@@ -96,18 +102,26 @@ def _correction(fields: dict[str, Any]) -> str:
     return f"the family-wise error, by {fields['Permutations']:,} permutations"
 
 
-def _contrast(stats: Result, contrast: dict[str, Any]) -> Markup:
+def _contrast(stats: Result, contrast: dict[str, Any], brain: Array) -> Markup:
     rows = np.flatnonzero(stats.text("contrast") == contrast["Contrast"])
-    rows = rows[np.argsort(stats.numbers("p")[rows], kind="stable")]
+    order = np.argsort(stats.numbers("p")[rows], kind="stable")
+    rows = rows[order]
     test, parameter = contrast["Test"], stats.fields["Parameter"]
     keys = ("effect", "ci_low", "ci_high", test, "p", "p_corrected")
     effect, low, high, statistic, p, corrected = (stats.numbers(key)[rows] for key in keys)
     names, found = stats.text("name")[rows], corrected < ALPHA
-    shown = np.flatnonzero(np.isfinite(p))[:MOST_REGIONS]
-    y, bars = (effect, {"low": low, "high": high}) if test == "t" else (statistic, {})
+    shown = np.flatnonzero(np.isfinite(p) & brain[order])[:MOST_REGIONS]
+    y = effect if test == "t" else statistic
     series = [
-        Series(at, y[at], label, colour=colour, names=names[at].tolist())._replace(
-            **{end: values[at] for end, values in bars.items()}
+        Series(
+            np.searchsorted(shown, at),
+            y[at],
+            label,
+            "points",
+            colour,
+            names[at].tolist(),
+            low[at],
+            high[at],
         )
         for at, label, colour in (
             (shown[found[shown]], f"corrected p < {ALPHA}", 1),
@@ -120,7 +134,7 @@ def _contrast(stats: Result, contrast: dict[str, Any]) -> Markup:
     sizes = [Column("Effect", effect), Column("95% from", low), Column("95% to", high)]
     columns = [
         Column("Region", names),
-        *(column._replace(unit=stats.unit) for column in sizes if test == "t"),
+        *(column._replace(unit=stats.unit) for column in sizes),
         Column(test, statistic),
         Column("df", stats.counts("df")[rows]),
         Column("p", p, digits=2),
@@ -132,11 +146,12 @@ def _contrast(stats: Result, contrast: dict[str, Any]) -> Markup:
         "Participants": contrast["Participants"],
         "Significant regions": f"{found.sum()} of {np.isfinite(p).sum()}",
     }
+    bars = ", with 95% confidence intervals (uncorrected)" if test == "t" else ""
     caption = (
-        f"Regions in order of p{', with 95% confidence intervals (uncorrected)' * (test == 't')}. "
-        f"The corrected p controls {_correction(stats.fields)} over this contrast's regions."
+        f"The brain regions with the smallest p{bars}. The corrected p controls "
+        f"{_correction(stats.fields)} over all of this contrast's regions."
     )
-    listed = fold(f"All {len(names)} regions", table(columns, flagged=found))
+    listed = fold(f"All {len(names)} regions", table(filled(columns), flagged=found))
     return figure(contrast["Contrast"], caption, facts(summary), charts(chart)) + listed
 
 

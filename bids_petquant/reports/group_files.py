@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_petquant.core.anatomy import MERGED
+from bids_petquant.core.anatomy import MERGED, tissue
 from bids_petquant.core.errors import MissingInputError
 from bids_petquant.dataset.names import format_entities, parse_name, sibling
 from bids_petquant.dataset.text import Table, read_json, read_table
@@ -80,10 +80,17 @@ class Result:
         """Of a wide table: each region's median, or minus infinity if it has no value."""
         return np.ma.median(np.ma.masked_invalid(self.values), axis=1).filled(-np.inf)
 
+    @cached_property
+    def brain(self) -> Array:
+        """Of a wide table: the regions that charts show. Skull or CSF would only stretch them."""
+        inside = np.array([tissue(name) != "other" for name in self.regions])
+        return inside | ~inside.any()
+
     @property
     def main_regions(self) -> Array:
         """Of a wide table: the merged regions or, with few of those, the highest; highest first."""
-        order = np.argsort(-self.typical, kind="stable")[: np.isfinite(self.typical).sum()]
+        order = np.argsort(-self.typical, kind="stable")
+        order = order[(np.isfinite(self.typical) & self.brain)[order]]
         merged = order[np.isin(self.regions, list(MERGED))[order]]
         return merged if len(order) > MOST_REGIONS and len(merged) > 5 else order[:MOST_REGIONS]
 

@@ -50,7 +50,7 @@ def test_agreement_equals_scipy_in_all_by_region_and_by_scan():
     y = 0.9 * x + 0.004 + rng.normal(0, 0.002, x.shape)
     y[2, 3] = np.nan
     views = (np.s_[:, :], 0), (np.s_[:, 3], 3), (np.s_[2], 2)
-    for found, (part, at) in zip(agreement(y, x), views, strict=True):
+    for found, (part, at) in zip(agreement(y, x, np.ones(6, bool)), views, strict=True):
         a, b = (values[part][np.isfinite(y[part])] for values in (x, y))
         line = stats.linregress(a, b)
         expected = {
@@ -86,7 +86,8 @@ def test_models_are_compared_with_blood_and_only_in_the_same_units(study):
         truth = {"a": 0.02 + 0.003 * subject, "b": 0.04}
         for model, gain in {"STARE": 1.1, "Patlak": 0.97, "2TCM3k": 1, "PatlakRef": 0.5}.items():
             regions = list(truth)[:: -1 if model == "STARE" else 1]
-            study.fit(f"sub-{subject}", {name: gain * truth[name] for name in regions}, model)
+            values = {name: gain * truth[name] for name in regions} | {"Skull": 0.5}
+            study.fit(f"sub-{subject}", values, model)
     study.run()
     assert len(list(study.group.glob("*_agreement.tsv"))) == 2
     overall = study.table("*model-STARE*versus-2TCM3k_agreement.tsv").iloc[0]

@@ -187,7 +187,7 @@ def test_a_planted_difference_is_found_and_nothing_else(cohort, correction):
     cohort.fit("sub-20", {"putamen": 0.03}, "STARE", tracer="FDG")
     said = cohort.run(formula="group + age", correction=correction, permutations=999)
     assert "LSCLogan (seg-atlas): left out for lack of age: sub-00." in said
-    assert "FDG STARE (seg-atlas) has no linear model" in said
+    assert "FDG STARE (seg-atlas): no linear model is fitted" in said
     table = cohort.table("*_stats.tsv")
     (found,) = table[table["p_corrected"] < 0.05].itertuples()
     assert (found.contrast, found.name, found.n) == ("group: patient - control", "putamen", 19)

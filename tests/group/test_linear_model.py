@@ -115,6 +115,9 @@ def test_sessions_that_no_participant_links_are_not_compared(visits):
     visits["session"] = renamed.where(visits["sub"] < 6, visits["session"])
     found = hypotheses(visits, "session", paired=True)
     assert sorted(found) == ["session: drug - baseline", "session: retest - test"]
+    pairs = visits[visits["sub"] < 6].pivot(index="sub", columns="session", values="y")
+    tested = one(visits, "session", "session: retest - test", paired=True)
+    assert tested.p == pytest.approx(stats.ttest_rel(pairs["retest"], pairs["test"]).pvalue)
     with pytest.raises(DataError, match="too few participants have each of the levels"):
         hypotheses(visits, "session", ["test - drug"], paired=True)
 
