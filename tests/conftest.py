@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.helpers import Study
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -15,3 +17,8 @@ def real_data():
     if not folder:
         pytest.skip("PETQUANT_TEST_DATA is not set, so real data is not checked")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(tmp_path)

@@ -70,9 +70,7 @@ def _participants(settings: Settings) -> ExitCode:
                 display.finished(event.record, event.reused)
                 codes.append(event.exit_code)
     if len(scans) > 1 or not any(codes):
-        say(
-            f"{codes.count(ExitCode.OK)} of {len(scans)} scans done; results in {settings.output_dir}"
-        )
+        say(f"{codes.count(ExitCode.OK)} of {len(scans)} scans done, in {settings.output_dir}")
     return overall(codes)
 
 

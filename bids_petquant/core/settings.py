@@ -6,7 +6,15 @@ A default of None means that the tracer or the data decides.
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from bids_petquant.core.models import MODELS
 from bids_petquant.core.options import (
@@ -35,6 +43,16 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("is not a switch; give it a value")
+        return value
 
 
 # fmt: off
@@ -221,5 +239,6 @@ class Settings(ScanSettings):
         """In bytes."""
         if self.mem is None:
             return available_memory()
-        number = self.mem.upper().rstrip("KMGTB")
-        return float(number) * 1024 ** (1 + "KMGT".index(self.mem[len(number) :][:1].upper() or "M"))
+        size = self.mem.upper().removesuffix("B")
+        number = size.rstrip("KMGT")
+        return float(number) * 1024 ** (1 + "KMGT".index(size[len(number) :] or "M"))

@@ -147,7 +147,7 @@ def read_acquisition(metadata: Metadata, end_times: bool, problems: Problems) ->
             "InjectionStart": injection,
             "ImageDecayCorrectionTime": corrected_to,
         }.items():
-            if time is not None and abs(start[0] - time) > _MOST_HALF_LIVES * half_life:
+            if time is not None and abs(min(start) - time) > _MOST_HALF_LIVES * half_life:
                 fault(field, f"{time:g} is too far from the scan; it must be {_SECONDS}")
     if not found.errors and start[-1] + duration[-1] <= injection:
         fault("InjectionStart", f"{injection:g} is after the last frame; it must be {_SECONDS}")

@@ -69,7 +69,7 @@ class SubjectFiles:
         nearest = scan.get("ses") if scan.get("ses") in sessions else next(iter(sessions), None)
         return [f for f in found if f.entities.get("ses") == nearest]
 
-    def where(self, root: Path | None = None, **entities: str | None) -> "SubjectFiles":
+    def where(self, root: Path | None = None, /, **entities: str | None) -> "SubjectFiles":
         """Those in `root` with the given labels; None stands for an absent entity."""
         return SubjectFiles(
             [

@@ -11,10 +11,10 @@ from bids_petquant.dataset.writing import locked, write_json, write_text
 NAME = "bids-petquant"
 
 # The PET derivatives proposal (BEP023) is not in the released schema, nor known to pybids.
-_IGNORED = ("*.html", "logs/", "group/", "layout_config.json", "*_mimap.*", "*_kinpar.*")
-_IGNORED += ("*_tacs.*", "*_inputfunction.*", "*_samples.*", "*_petref.*", "*_timeseries.*")
-_IGNORED += ("*_dseg.*", "*_mask.*", "*_desc-coreg_T1w.*")
-_ENTITIES = ("pvc", "seg", "model", "meas", "label", "desc", "space")
+_SUFFIXES = "mimap kinpar tacs inputfunction samples petref timeseries dseg mask desc-coreg_T1w"
+_IGNORED = ["*.html", "logs/", "group/", "pybids_config.json"]
+_IGNORED += [f"*_{suffix}.*" for suffix in _SUFFIXES.split()]
+_ENTITIES = ("pvc", "meas")
 
 
 def check_destinations(inputs: Mapping[str, Path], output_dir: Path, work_dir: Path) -> None:
@@ -53,5 +53,4 @@ def write_description(output_dir: Path, links: Mapping[str, Path]) -> None:
         write_json(path, fields)
     write_text(output_dir / ".bidsignore", "\n".join(_IGNORED) + "\n")
     entities = [{"name": key, "pattern": f"_{key}-([a-zA-Z0-9+]+)"} for key in _ENTITIES]
-    # pybids reads a file of this name by itself.
-    write_json(output_dir / "layout_config.json", {"name": "petquant", "entities": entities})
+    write_json(output_dir / "pybids_config.json", {"name": "petquant", "entities": entities})

@@ -11,6 +11,9 @@ import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
 from nibabel import orientations
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.limits import MAX_FRAMES, MAX_VALUES, MAX_VOXELS
@@ -20,10 +23,10 @@ from bids_petquant.kinetics.fit import Array
 
 _VOXEL_MM = (0.05, 30.0)  # beyond these, the header cannot be in millimetres
 _MM = {"meter": 1000.0, "micron": 0.001}
-_BROKEN = (
-    nib.filebasedimages.ImageFileError,
-    nib.spatialimages.HeaderDataError,
-    nib.wrapstruct.WrapStructError,
+_BROKEN: tuple[type[Exception], ...] = (
+    ImageFileError,
+    HeaderDataError,
+    WrapStructError,
     igzip.BadGzipFile,
     isal_zlib.error,
     zlib.error,

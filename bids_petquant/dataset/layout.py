@@ -105,7 +105,7 @@ def read_filters(settings: Settings) -> dict[str, Filter]:
             if key not in ("datatype", "suffix", "extension"):
                 listed = labels if isinstance(labels, list) else [labels]
                 texts = [None if label is None else str(label) for label in listed]
-                filters[kind.lower()][_LONG_NAMES.get(key, key)] = texts
+                filters[kind.lower()][_LONG_NAMES.get(key, str(key))] = texts
     if unknown := set(filters["pet"]) - set(RAW_ENTITIES):
         raise UsageError("is not an entity of PET scans", path, min(unknown))
     options = {

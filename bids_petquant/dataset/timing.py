@@ -64,7 +64,7 @@ def _seams(steps: Array, duration: Array) -> Iterator[tuple[str, str]]:
         yield "FrameTimesStart", "holds the frames' mid-times; subtract half of each duration"
     elif len(steps) > 2 and _close(steps, duration[1:]):
         yield "FrameTimesStart", "holds the frames' end times; subtract each duration"
-    elif len(steps) > 2 and np.median(steps / duration[:-1]) > 30:
+    elif len(steps) > 2 and np.median(steps) > 30 * np.median(duration) > 0:
         yield "FrameDuration", "the frames cover under 4% of the scan; give both lists in seconds"
     elif (overlap > TOLERANCE).any():
         frame = int(np.argmax(overlap > TOLERANCE))

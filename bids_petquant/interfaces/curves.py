@@ -91,6 +91,7 @@ def write_curves(
     curves: Mapping[str, Array],
     sidecar: Mapping[str, Any],
     suffix: str = "tacs",
+    /,
     **entities: Any,
 ) -> None:
     frames = timeline.frames
@@ -105,7 +106,7 @@ def write_curves(
 def curves_from_table(out: Stage, pet: Pet, labels: Labels, timeline: Timeline) -> Curves:
     values = table_curves(pet, timeline)
     names = list(labels.names.values())
-    whole = np.isfinite(values).all(axis=1)
+    whole = np.isfinite(values.sum(axis=1))
     if partial := [
         n for n, row in zip(names, values, strict=True) if 0 < np.isnan(row).sum() < len(row)
     ]:

@@ -86,7 +86,7 @@ def fit_regions(
     call = replace(call, sidecar=head | call.sidecar)
     fit = call(values, errors=True, fitted=True)
     if not np.isfinite(fit[model.outcome]).any():
-        reason = Status(np.bincount(fit.status).argmax()).label
+        reason = Status(int(np.bincount(fit.status).argmax())).label
         raise DataError(f"{model.label} fits no region ({reason}); check the input and the frames")
     columns: dict[str, Any] = {"index": names, "name": names.values()}
     units = {}
@@ -103,7 +103,8 @@ def fit_regions(
         **{name: value for name, value in varied.items() if name in model.options},
     )
     units |= dict.fromkeys(changes, model.unit(model.outcome))
-    columns |= fit.quality | changes | {"status": [Status(code).label for code in fit.status]}
+    quality = {"AIC": fit.quality["AIC"], "misfit": 100 * fit.quality["residual"]}
+    columns |= quality | changes | {"status": [Status(code).label for code in fit.status]}
     sidecar = call.describe(fit) | ({"Sensitivity": record} if record else {})
     entities = curves.entities | {"model": model.label}
     out.table("kinpar", columns, sidecar | {"Units": units}, **entities)
@@ -111,6 +112,10 @@ def fit_regions(
     fitted[:, call.keep] = fit.fitted
     table = dict(zip(names.values(), fitted, strict=True))
     write_curves(out, curves.timeline, table, {"ModelName": model.label}, desc="fitted", **entities)
+    if call.options.get("vb") == AUTO and input.options["vb"] is None:
+        # A voxel is too noisy to tell blood from fast exchange, so it takes the regions' value.
+        typical = float(np.nanmedian(fit["vB"][: len(curves.values)][curves.of_tissue("grey")]))
+        call = replace(call, options=call.options | {"vb": typical})
     return replace(call, input=input.for_voxels or input)
 
 

@@ -101,7 +101,7 @@ def _counts(image: Array) -> dict[int, int]:
 def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) -> None:
     # Whole slices may lie outside the field of view; a patch of zeros beside the head is air.
     labelled = labelled & masks.measured.any(axis=(0, 1))
-    count = max(np.count_nonzero(labelled), 1)
+    count = int(labelled.sum()) or 1
     on_head, on_brain = (np.count_nonzero(labelled & m) / count for m in (masks.head, masks.brain))
     if on_head < _ON_HEAD:
         raise DataError(

@@ -53,7 +53,8 @@ def publish(output_dir: Path, blank: str, groups: dict[str, Group], **outcomes: 
     if fatal or DATA in failed:
         return fail(output_dir, record, [failed[name] for name in fatal or [DATA]])
     needed = {name for label in fitted for name in (label, *groups[label].keys)}
-    parts, staged = {}, {}
+    parts: dict[str, Part] = {}
+    staged: dict[str, Path] = {}
     for name, group in groups.items():
         if name in needed:
             files = [file for node in group.nodes for file in outcomes[node].files]

@@ -1,7 +1,8 @@
 """Steps that turn the stored image into one still, calibrated 4-D array in the work folder."""
 
 import os
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Series:
     path: Path
     header: Header
     timeline: Timeline
+    always_seen: Array | bool = True
+    """False for voxels that moved out of the field of view."""
 
     @property
     def data(self) -> Array:
@@ -51,7 +54,7 @@ class Masks:
 
 
 def new_array(path: Path, shape: tuple[int, ...]) -> Array:
-    """A float32 array on disk. Its space is claimed now: a full disk would later kill the process."""
+    """A float32 array on disk. Its space is claimed now, since a full disk would kill later."""
     array = open_memmap(path, "w+", np.float32, shape, fortran_order=True)
     if hasattr(os, "posix_fallocate"):
         with path.open("r+b") as stream:
@@ -112,16 +115,19 @@ def motion_correction(out: Stage, series: Series) -> Series:
     out.table("timeseries", motion.table(), sidecar, desc="confounds")
     if not motion.moved.any():
         return series
-    corrected = Series(out.folder / "pet.npy", series.header, series.timeline)
-    apply_motion(data, affine, frames, motion, new_array(corrected.path, data.shape))
-    return corrected
+    # Correcting a copy in place keeps only one image in memory.
+    del data
+    path = Path(shutil.copyfile(series.path, out.folder / "pet.npy"))
+    data = np.asarray(np.load(path, mmap_mode="r+"))
+    apply_motion(data, affine, motion, data)
+    return replace(series, path=path, always_seen=motion.always_seen(series.grid))
 
 
 def pet_masks(out: Stage, series: Series, given: Path | None) -> Masks:
     """The masks that the mean image shows; the brain's may be `given`."""
     mean = mean_image(series.data, series.timeline.frames.duration)
     out.image("petref", mean, series.header, {"Description": "The scan's mean", "Units": "Bq/mL"})
-    size, measured = series.grid.voxel_size, mean != 0
+    size, measured = series.grid.voxel_size, (mean != 0) & series.always_seen
     brain = series.load_mask(given) if given else brain_mask(mean, size)
     return Masks(measured, (head_mask(mean, size) | brain) & measured, brain & measured)
 

@@ -29,7 +29,7 @@ class Naming:
 
 @dataclass(frozen=True)
 class Stage:
-    """`entities` are added to the scan's; a sidecar's ``Sources`` are paths, added to the scan's."""
+    """`entities` are added to the scan's, and so are the paths in a sidecar's ``Sources``."""
 
     naming: Naming
     folder: Path

@@ -95,7 +95,7 @@ class Step(SimpleInterface):
 
 
 def explain(error: Exception, folder: Path) -> PetQuantError:
-    """One line for any failure. The traceback of one that is this program's fault goes to a file."""
+    """One line for any failure. If it is this program's fault, the traceback goes to a file."""
     if isinstance(error, PetQuantError):
         return error
     if isinstance(error, MemoryError):

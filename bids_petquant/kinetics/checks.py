@@ -35,16 +35,15 @@ def typical_curve(curves: Array) -> Array:
 
 
 def check_order(frames: Frames, curve: Array) -> None:
-    """Refuse frames stored last to first: the scan starts full and ends empty."""
-    peak = curve.max()
-    if len(frames) > 4 and frames.start[0] <= 1 and curve[0] > 2 * ARRIVAL_SHARE * peak:
-        # Washout never ends in a cliff, and reversed uptake always does.
-        falls = curve[-1] < 0.6 * curve[-4:-1].max() and curve[-1] < 0.6 * curve[0]
-        if falls and curve[0] > 0.8 * curve[1]:
-            raise DataError(
-                "the frames seem to be stored in reverse: activity is high in the first and "
-                "drops away in the last; store them in the order of FrameTimesStart"
-            )
+    """Refuse frames stored last to first: they start level, and end in a cliff."""
+    if len(frames) < 6 or frames.start[0] > 1:
+        return
+    level = curve[:3].min() > max(0.7 * curve[:3].max(), 0.01 * curve.max())
+    if level and curve[-1] < 0.6 * curve[-4:-1].max():
+        raise DataError(
+            "the frames seem to be stored in reverse: activity is steady in the first and drops "
+            "away in the last; store them in the order of FrameTimesStart"
+        )
 
 
 def check_arrival(frames: Frames, curve: Array) -> None:

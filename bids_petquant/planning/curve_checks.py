@@ -51,7 +51,7 @@ def check_curve(timeline: Timeline, typical: Array) -> tuple[Array, list[str]]:
 
 
 def check_blood_level(blood: Blood, curves: Array) -> None:
-    """Refuse blood whose peak is out of all proportion to the tissue's, as a wrong unit makes it."""
+    """Refuse blood whose peak is out of all proportion to the tissue's, as with a wrong unit."""
     columns = [c for r in blood.recordings for c in (r.plasma, r.whole_blood) if c is not None]
     columns += [blood.finished.plasma] if blood.finished else []
     tissue_peak = np.median(curves[np.isfinite(curves).all(axis=1)].max(axis=1))

@@ -29,7 +29,8 @@ def plan_jobs(
     settings = run.settings
     frames, curves = _frames_and_curves(runs, pet, problems)
     has_blood = any(inputs.blood_files(context, run) for run in runs)
-    chosen = settings.models or models.default_models(settings, tracer, frames, has_blood)
+    static = models.seems_static(run.metadata) if frames is None else models.is_static(frames)
+    chosen = settings.models or models.default_models(settings, tracer, static, has_blood)
     wanted = [MODELS[label] for label in dict.fromkeys(chosen)]
 
     given: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from bids_petquant.core.errors import DataError, UsageError
 from bids_petquant.core.models import Model
 from bids_petquant.core.settings import ScanSettings
 from bids_petquant.core.tracers import Tracer
+from bids_petquant.dataset.names import Metadata
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.planning.inputs import fixed_blood_volume
 from bids_petquant.planning.plan import AUTO
@@ -17,6 +18,12 @@ _LAST_MINUTES = 20.0
 
 def is_static(frames: Frames) -> bool:
     return len(frames) < _FEWEST_FRAMES or frames.start[0] > _LATEST_START
+
+
+def seems_static(metadata: Metadata | None) -> bool:
+    """For a scan whose frames could not be read, so that its other problems are the right ones."""
+    starts = metadata.fields.get("FrameTimesStart") if metadata else None
+    return starts is not None and (not isinstance(starts, list) or len(starts) < _FEWEST_FRAMES)
 
 
 def check_dynamic(frames: Frames, labels: list[str]) -> None:
@@ -32,11 +39,12 @@ def check_dynamic(frames: Frames, labels: list[str]) -> None:
 
 
 def default_models(
-    settings: ScanSettings, tracer: Tracer, frames: Frames | None, has_blood: bool
+    settings: ScanSettings, tracer: Tracer, static: bool, has_blood: bool
 ) -> tuple[str, ...]:
     """The tracer's usual models for this scan."""
     given = bool(settings.ref_region or settings.ref_mask)
-    if frames is not None and is_static(frames):
+    labels: tuple[str, ...]
+    if static:
         labels = ("SUVR",) if given or tracer.reference else ()
     else:
         labels = tracer.models or (("LSCLogan",) if given else ())

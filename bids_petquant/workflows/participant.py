@@ -3,7 +3,8 @@
 import shutil
 import signal
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +50,14 @@ def run_participants(
             finished.append(result)
         else:
             todo.append(scan)
+    submitted: Iterable[Result] = ()
     if settings.use_plugin:
         from bids_petquant.workflows.plugins import read_plugin, run_with_plugin
 
         if plugin := read_plugin(settings.use_plugin):
-            finished, todo = [*finished, *run_with_plugin(plugin, todo, settings)], []
+            submitted, todo = run_with_plugin(plugin, todo, settings), []
     pool = _pool(settings, len(todo) or len(remaining))
-    pool.queue.extend(Task(_run_scan, (scan, settings), memory_needed(scan)) for scan in todo)
+    pool.queue.extend(Task(run_scan, (scan, settings), memory_needed(scan)) for scan in todo)
 
     def ended(result: Result) -> Result:
         subject = result.record.entities["sub"]
@@ -64,7 +66,7 @@ def run_participants(
             pool.queue.appendleft(Task(_report, (settings.output_dir, subject), _LIBRARIES))
         return result
 
-    yield from map(ended, finished)
+    yield from map(ended, chain(finished, submitted))
     for task, kind, value in pool.events():
         if task.function is _report:
             yield value if kind == "done" else Reported(task.arguments[1], _death(value))
@@ -124,7 +126,8 @@ def _without_running(scan: Scan, settings: Settings) -> Result | None:
     return fail(settings.output_dir, scan.record(), errors) if errors else None
 
 
-def _run_scan(notify: Notify, scan: Scan, settings: Settings) -> Result:
+def run_scan(notify: Notify, scan: Scan, settings: Settings) -> Result:
+    """One scan from start to end, in a local worker or a cluster job."""
     try:
         graph = init_scan_wf(scan=scan, settings=settings)
         with locked(graph.folder):
