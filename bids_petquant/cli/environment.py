@@ -17,8 +17,8 @@ _THREAD_POOLS = (
     "VECLIB_MAXIMUM_THREADS",
 )
 
-_IN_MEMORY = Path("/dev/shm")
-"""The one writable folder of a Docker container with a read-only root."""
+_TEMPORARY = (Path("/tmp"), Path("/dev/shm"))
+"""The second is the one writable folder of a Docker container with a read-only root."""
 
 
 def prepare_environment() -> None:
@@ -35,7 +35,6 @@ def prepare_environment() -> None:
             os.environ.setdefault("TEMPLATEFLOW_HOME", str(cache / "templateflow"))
         cache = _private_folder()
         os.environ["XDG_CACHE_HOME"] = str(cache)
-        os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
     if kernels := os.environ.get("BIDS_PETQUANT_KERNELS"):
         _use_kernels(Path(kernels), cache)
 
@@ -50,7 +49,8 @@ def _can_make(folder: Path) -> bool:
 
 def _private_folder() -> Path:
     """A temporary folder that is the same from run to run, and that no other user can write."""
-    for parent in (Path(os.environ.get("TMPDIR") or "/tmp"), Path("/tmp"), _IN_MEMORY):
+    chosen = [Path(folder)] if (folder := os.environ.get("TMPDIR")) else []
+    for parent in (*chosen, *_TEMPORARY):
         with suppress(OSError):
             private = parent.absolute() / f"bids-petquant-{os.getuid()}"
             private.mkdir(mode=0o700, exist_ok=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Literal
+from unicodedata import normalize
 
 from bids_petquant.core.errors import UsageError
 
@@ -78,7 +79,7 @@ _NOT_BRAIN = re.compile(
 
 def plain(name: str) -> str:
     """A name without its letter case and punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
+    return re.sub(r"[\W_]+", "", normalize("NFC", name.casefold())) or name
 
 
 @cache

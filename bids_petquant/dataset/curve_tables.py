@@ -10,7 +10,7 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.acquisition import Acquisition
 from bids_petquant.dataset.limits import MAX_LABELS
 from bids_petquant.dataset.names import Metadata
-from bids_petquant.dataset.text import Table, read_table
+from bids_petquant.dataset.text import MISSING, Table, read_table
 from bids_petquant.dataset.timing import TOLERANCE
 from bids_petquant.kinetics.fit import Array
 
@@ -34,6 +34,7 @@ def read_curve_table(path: Path, own: Metadata, scan: Acquisition, retimed: bool
     """
     table = read_table(path)
     columns = [i for i, name in enumerate(table.header) if plain(name) not in _NOT_REGIONS]
+    columns = [i for i in columns if not _holds_remarks(table.text(i))]
     start, end = (table.numbers(table.require(*names)) for names in (_START, _END))
     if not 0 < len(columns) <= MAX_LABELS:
         raise DataError(f"has {len(columns):,} regions; give 1 to {MAX_LABELS:,}", path)
@@ -56,6 +57,11 @@ def read_curve_table(path: Path, own: Metadata, scan: Acquisition, retimed: bool
     )
     values = np.array([table.numbers(column)[order] for column in columns])
     return CurveTable([table.header[i] for i in columns], values, kept)
+
+
+def _holds_remarks(cells: list[str]) -> bool:
+    words = [cell for cell in cells if cell.casefold() not in MISSING]
+    return bool(words) and all(word[0].isalpha() for word in words)
 
 
 def _match_frames(table: Table, start: Array, end: Array, scan: Acquisition) -> Array:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -105,7 +106,9 @@ class Table:
         """One cell's value; NaN where it is missing."""
         cell = self.rows[row][column]
         try:
-            if not math.isinf(value := float(cell.replace("\N{MINUS SIGN}", "-"))):
+            if not math.isinf(
+                value := float(normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-"))
+            ):
                 return value
         except ValueError:
             if cell.casefold() in MISSING:
@@ -152,7 +155,7 @@ def read_table(path: Path) -> Table:
 
 
 def _clean(cell: str) -> str:
-    cell = cell.strip()
+    cell = normalize("NFC", cell.strip())
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 

@@ -62,7 +62,9 @@ class Stage:
 
     def _path(self, suffix: str, extension: str, entities: Mapping[str, Any]) -> Path:
         given = {key: label for key, label in entities.items() if label is not None}
-        name = format_entities(self.naming.entities | given)
+        # In a segmentation's name, the description follows the model.
+        last = f"_desc-{given.pop('desc')}" if suffix == "dseg" and "desc" in given else ""
+        name = format_entities(self.naming.entities | given) + last
         self.files.append(self.folder / f"{name}_{suffix}{extension}")
         return self.files[-1]
 
