@@ -16,22 +16,24 @@ from bids_petquant.imaging.resample import Volume
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.page import join
 
-OUTLINE_COLOURS = ("#ff9d2e", "#35c8ff", "#5ee06a", "#ff6ec7", "#ffe94d", "#b18cff", "#ff5252")
+_COLOURS = ("#ff8c00", "#00b4ff", "#1fd13f", "#ff3fb4", "#ffe100", "#a273ff", "#ff3b3b")
 AXIAL, CORONAL, SAGITTAL = 2, 1, 0
 """Each plane, by the axis that it cuts."""
 
-_ROW_PIXELS = 1400  # somewhat finer than the page, so that outlines stay thin
-_GREYS = 64
-_PALETTE = bytes(np.linspace(0, 255, _GREYS).astype(np.uint8).repeat(3)) + b"".join(
-    bytes.fromhex(colour[1:]) for colour in OUTLINE_COLOURS
+_ROW_PIXELS = 1000  # about the page's width, so that an outline is one pixel wide
+_BRIGHTEST = 200  # of 255: outlines would be lost on white
+_PALETTE = bytes.fromhex("000000" + "".join(colour[1:] for colour in _COLOURS))
+_TILE = Markup(
+    '<div class="tile" style="flex:{} 1 0"><img alt="{} view" src="{}"><img alt="" src="{}">'
+    "<b>{}</b><b>{}</b></div>"
 )
 
 
 class Cut(NamedTuple):
-    """One slice or, with no index, the maximum along the axis."""
+    """One slice or, with no index to cut at, the maximum along the axis."""
 
     axis: int
-    index: int | None = None
+    at: int | None = None
 
 
 def cuts_through(inside: Array, axis: int, *shares: float) -> list[Cut]:
@@ -60,7 +62,7 @@ def mosaic(
         ]
         blocks.append(Markup('<div class="planes">{}</div>').format(join(tiles)))
     entry = Markup('<span><i class="line" style="color:{}"></i>{}</span>')
-    colours = {value: OUTLINE_COLOURS[(value - 1) % len(OUTLINE_COLOURS)] for value in key}
+    colours = {value: _COLOURS[(value - 1) % len(_COLOURS)] for value in key}
     legend = join(entry.format(colours[value], name) for value, name in key.items())
     block = Markup('<div class="screen">{}<div class="legend">{}</div></div>')
     return block.format(join(blocks), legend)
@@ -68,32 +70,30 @@ def mosaic(
 
 def _plane(data: Array, cut: Cut) -> Array:
     """Rows from the top down."""
-    plane = data.max(cut.axis) if cut.index is None else np.moveaxis(data, cut.axis, 0)[cut.index]
+    plane = data.max(cut.axis) if cut.at is None else np.moveaxis(data, cut.axis, 0)[cut.at]
     return plane.T[::-1]
 
 
 def _tile(image: Volume, outlined: Array, cut: Cut, white: float, pixels: Array) -> Markup:
-    width, height = pixels.tolist()
-    grey = Image.fromarray(np.clip(_plane(image.data, cut) / white, 0, 1).astype(np.float32))
-    smooth = np.asarray(grey.resize((width, height), Image.Resampling.BILINEAR))
+    """The slice at its own resolution, which the browser enlarges, under finer outlines."""
+    grey = np.rint(np.clip(_plane(image.data, cut) / white, 0, 1) * _BRIGHTEST)
     coarse = Image.fromarray(_plane(outlined, cut).astype(np.int32))
-    labels = np.asarray(coarse.resize((width, height), Image.Resampling.NEAREST))
-    codes = np.where(
-        _edges(labels), _GREYS + (labels - 1) % len(OUTLINE_COLOURS), np.rint(smooth * (_GREYS - 1))
-    )
-    picture, stream = Image.fromarray(codes.astype(np.uint8)), io.BytesIO()
-    picture.putpalette(_PALETTE)
-    picture.save(stream, "PNG", compress_level=3)
+    labels = np.asarray(coarse.resize(tuple(pixels.tolist()), Image.Resampling.NEAREST))
+    codes = _edges(labels) * (1 + (labels - 1) % len(_COLOURS))
+    lines = Image.fromarray(codes.astype(np.uint8))
+    lines.putpalette(_PALETTE)
+    lines.info["transparency"] = 0
+    picture = Image.fromarray(grey.astype(np.uint8))
+    picture.thumbnail(lines.size)
+    pictures = map(_embedded, (picture, lines))
     name = ("Sagittal", "Coronal", "Axial")[cut.axis]
-    return Markup(
-        '<div class="tile" style="flex:{} 1 0"><img alt="{} view" src="data:image/png;base64,{}">'
-        "<b>{}</b><b>{}</b></div>"
-    ).format(
-        width,
-        name,
-        base64.b64encode(stream.getvalue()).decode(),
-        *("PA" if cut.axis == SAGITTAL else "LR"),
-    )
+    return _TILE.format(pixels[0], name, *pictures, *("PA" if cut.axis == SAGITTAL else "LR"))
+
+
+def _embedded(picture: Image.Image) -> str:
+    stream = io.BytesIO()
+    picture.save(stream, "PNG", compress_level=3)
+    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
 def _edges(labels: Array) -> Array:

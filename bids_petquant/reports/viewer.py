@@ -1,12 +1,12 @@
 """Maps packed for the page's viewer (``assets/viewer.js``): cropped, one byte a voxel, deflated."""
 
 import base64
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 from markupsafe import Markup
 
 from bids_petquant.core.errors import DataError
@@ -16,12 +16,12 @@ from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.reports.page import guarded, join, widget
 
-# A noisy voxel costs about a byte of the page. A brain has 200,000 voxels of 2 mm.
+# A noisy voxel costs up to a byte of the page. A brain has 200,000 voxels of 2 mm.
 _VOXELS_IN_A_MAP = 250_000
-_VOXELS_IN_ALL_MAPS = 2_000_000
+_VOXELS_IN_ALL_MAPS = 1_500_000
 _MARGIN_MM = 6.0
-_TAIL_LEVELS = 24  # of the 255, on each side of the colour range
-_BACKGROUND_LEVELS = 48
+_EVEN_LEVELS, _TAIL_LEVELS = 151, 52  # within the colour range, and on each side: 255 in all
+_BRIGHTEST, _GREY_STEP = 200, 8  # of 255: the background is dim and coarse
 
 
 class Layer(NamedTuple):
@@ -116,7 +116,8 @@ def _sample(grid: Grid, inside: Array, n_layers: int) -> _Sampling:
 def _colour_range(values: Array, signed: bool) -> tuple[float, float]:
     """A range from zero, or about it, that a few wild voxels do not stretch."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    top = float(f"{np.percentile(sizes, 99.5):.2g}") if sizes.size else 1.0
+    high, highest = np.percentile(sizes, (99.5, 99.9)) if sizes.size else (1, 1)
+    top = float(f"{min(highest, 1.25 * high):.2g}")
     return (-top if signed else 0.0), top
 
 
@@ -127,7 +128,7 @@ def _quantise(values: Array, low: float, high: float) -> dict[str, Any]:
     """
     finite = np.isfinite(values)
     found = values[finite]
-    levels, step = np.linspace(low, high, 255 - 2 * _TAIL_LEVELS, retstep=True)
+    levels, step = np.linspace(low, high, _EVEN_LEVELS, retstep=True)
     below = np.geomspace(step, max(low - found.min(initial=low), step), _TAIL_LEVELS)
     above = np.geomspace(step, max(found.max(initial=high) - high, step), _TAIL_LEVELS)
     levels = np.concatenate([low - below[::-1], levels, high + above])
@@ -138,16 +139,19 @@ def _quantise(values: Array, low: float, high: float) -> dict[str, Any]:
 
 def _grey(values: Array) -> str:
     scaled = np.clip(np.nan_to_num(values) / _colour_range(values, False)[1], 0, 1)
-    return _pack((np.rint(scaled * _BACKGROUND_LEVELS) * 255 / _BACKGROUND_LEVELS).astype(np.uint8))
+    return _pack(_GREY_STEP * np.rint(scaled * (_BRIGHTEST // _GREY_STEP)).astype(np.uint8))
 
 
 def _regions(labels: Array, names: Mapping[int, str]) -> dict[str, Any]:
-    found, codes = np.unique(labels, return_inverse=True)
+    found = np.unique(labels)
     return {
         "names": [names.get(index, "") for index in found.tolist()],
-        "codes": _pack(codes.reshape(labels.shape).astype("<u2")),
+        "codes": _pack(np.searchsorted(found, labels).astype("<u2")),
     }
 
 
 def _pack(codes: Array) -> str:
-    return base64.b64encode(isal_zlib.compress(codes.tobytes("F"), 2)).decode()
+    """Each code's difference from its neighbour is small, and so deflates well."""
+    steps = np.diff(codes.ravel("F"), prepend=codes.dtype.type(0))
+    deflate = zlib.compressobj(strategy=zlib.Z_RLE)
+    return base64.b64encode(deflate.compress(steps.tobytes()) + deflate.flush()).decode()

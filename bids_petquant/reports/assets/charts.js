@@ -9,7 +9,7 @@ const LONGEST_CATEGORY = 26;
 
 function startCharts(box, { charts, choices, chosen }) {
   const panels = html("div", { class: "charts" });
-  const columns = Math.min(Math.max(charts.filter((chart) => !chart.wide).length, 2), 3);
+  const columns = [0, 1, 2, 4].includes(charts.filter((chart) => !chart.wide).length) ? 2 : 3;
   panels.style.setProperty("--columns", columns);
   const show = (choice) =>
     panels.replaceChildren(...charts.map((c) => drawChart(c, choice, c.wide ? ROW_WIDTH : ROW_WIDTH / columns)));
@@ -74,7 +74,7 @@ function makeAxis(values, from, to, { log = false, categories = [] }) {
     at: (value) => +(from + ((warp(value) - low) / (high - low)) * (to - from)).toFixed(1),
     ticks: categories.length
       ? categories.map((name, i) => [i, name]).filter(([i]) => i % every === 0)
-      : ticks.map((tick) => [tick, shortNumber(tick, 6)]),
+      : ticks.map((tick) => [tick, log ? shortNumber(tick) : tickLabel(tick, ticks)]),
   };
 }
 

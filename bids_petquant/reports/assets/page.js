@@ -35,6 +35,12 @@ function roundTicks(low, high, count) {
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, i) => (first + i) * step);
 }
 
+// Ticks of one axis have the same number of decimals.
+function tickLabel(tick, ticks) {
+  const decimals = -Math.floor(Math.log10(ticks[1] - ticks[0]) + 1e-6);
+  return decimals > 0 && decimals < 7 && tick ? tick.toFixed(decimals).replace("-", "−") : shortNumber(tick, 6);
+}
+
 // A widget that fails leaves a note, and the others are still drawn.
 async function startWidgets(kinds) {
   for (const box of document.querySelectorAll("[data-widget]")) {

@@ -14,7 +14,9 @@ async function unpack(text, ArrayType = Uint8Array) {
   const bytes = new Uint8Array(letters.length);
   for (let i = 0; i < bytes.length; i++) bytes[i] = letters.charCodeAt(i);
   const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
-  return new ArrayType(await new Response(stream).arrayBuffer());
+  const codes = new ArrayType(await new Response(stream).arrayBuffer());
+  for (let i = 1; i < codes.length; i++) codes[i] += codes[i - 1];
+  return codes;
 }
 
 function clamp(value, low, high) {
@@ -48,7 +50,7 @@ class Viewer {
     this.readout = html("output");
     const kept = this.shape.reduce((share, n, axis) => (share * n) / spans[axis], 1);
     const thinned = kept < 1 ? ` To keep this page small it holds ${Math.round(100 * kept)}% of the voxels.` : "";
-    const help = `Click or drag to move the cursor; arrow keys step through slices. Values are rounded.${thinned}`;
+    const help = `Click or drag to move the cursor; arrow keys step through slices. Values are rounded to about 1% of the first colour range.${thinned}`;
     const planes = html("div", { class: "planes" }, ...this.planes.map((plane) => plane.frame));
     const footer = html("div", { class: "under" }, this.readout, this.bar);
     box.append(this.makeControls(), html("div", { class: "screen" }, planes, footer), html("p", { class: "muted" }, help));
@@ -112,8 +114,8 @@ class Viewer {
     const stops = signed ? SIGNED : HOT;
     const colours = levels.map((level) => colourAt(stops, (level - low) / (high - low)));
     for (const plane of this.planes) this.drawPlane(plane, colours);
-    const ticks = roundTicks(low, high, 5).map((tick) =>
-      html("span", { style: `left:${(100 * (tick - low)) / (high - low)}%` }, shortNumber(tick, 6)),
+    const ticks = roundTicks(low, high, 5).map((tick, _, all) =>
+      html("span", { style: `left:${(100 * (tick - low)) / (high - low)}%` }, tickLabel(tick, all)),
     );
     this.bar.replaceChildren(
       unit ? `${quantity} (${unit})` : quantity,

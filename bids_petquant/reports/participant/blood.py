@@ -48,11 +48,12 @@ def input_function(results: Results) -> Markup:
 
     def drawn(name: str, label: str, colour: int, scale: float, *span: float) -> list[Series]:
         series = []
-        for source, style, title in ((samples, "open", ""), (curves, "line", label)):
+        looks = (Series([], [], "", "open", colour), Series([], [], label, "line", colour))
+        for source, look in zip((samples, curves), looks, strict=True):
             if name in source:
                 time, values = source[name]
                 keep = (time >= span[0]) & (time <= span[1])
-                series.append(Series(time[keep], values[keep] / scale, title, style, colour))
+                series.append(look._replace(x=time[keep], y=values[keep] / scale))
         return series
 
     def activities(*span: float) -> list[Series]:
@@ -85,8 +86,7 @@ def input_function(results: Results) -> Markup:
         "them, before the delay. The models take parent plasma, so its line should follow its "
         "samples, above all in the tail.",
         _blood_facts(sidecar),
-        charts(*panels),
-        charts(*ratios) if ratios else EMPTY,
+        charts(*panels, *ratios),
     )
 
 

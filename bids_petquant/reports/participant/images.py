@@ -22,6 +22,7 @@ REGISTRATIONS = {
 }
 _OUTLINED = ("cerebral-cortex", "cerebellar-cortex", "striatum", "thalamus", "hippocampus")
 _MARGIN_MM = 10.0
+_MOST_LAYERS = 18  # more would each be too coarse to judge
 
 
 def motion(results: Results) -> Markup:
@@ -69,7 +70,10 @@ def motion(results: Results) -> Markup:
 def labels_on_pet(results: Results) -> Markup:
     if not results.find("dseg.nii.gz"):
         return EMPTY
-    caption = "The outlines should follow the brain in the mean PET image, with no shift or tilt."
+    caption = (
+        "The outlines should follow the brain in the mean PET image, with no shift or tilt. "
+        "Point at a slice to see it without them."
+    )
     return figure("Labels on the PET", caption, _with_labels(results, results.mean_image))
 
 
@@ -155,6 +159,11 @@ def maps(results: Results) -> Markup:
     layers = [layer for label in results.record.models for layer in _layers(results, label)]
     if not layers:
         return EMPTY
+    caption = "On the PET's grid. Maps of one parameter start with the same colours."
+    if len(layers) > _MOST_LAYERS:
+        plain = results.outcome_maps().values()
+        layers = [layer for layer in layers if layer.path in plain]
+        caption += " With so many models, only each one's plain map of its outcome is shown."
     mean = results.need("petref.nii.gz")
     viewer = map_viewer(
         [*layers, Layer("Mean PET", mean, "Activity", "Bq/mL")],
@@ -163,7 +172,6 @@ def maps(results: Results) -> Markup:
         labels=results.need("dseg.nii.gz"),
         names=results.label_names,
     )
-    caption = "On the PET's grid. Maps of one parameter start with the same colours."
     return figure("Parametric maps", caption, viewer)
 
 

@@ -12,6 +12,7 @@ from bids_petquant.reports.participant.results import Results, read_sidecar
 
 _CEREBRA = "Manera et al., Sci Data 7:237 (2020)"
 _TEMPLATE = "Fonov et al., NeuroImage 54:313 (2011)"
+_GTM = "Rousset et al., J Nucl Med 39:904 (1998)"
 _STC = "Sari et al. (2017), as used in Bartlett et al., NeuroImage 249:118901 (2022)"
 _REGISTRATIONS = {
     "PETToT1w": "The PET was rigidly registered to the T1-weighted image.",
@@ -44,7 +45,7 @@ def methods(results: Results) -> Markup:
     merged = {key: value for sidecar in sidecars.values() for key, value in sidecar.items()}
     paragraphs = [
         list(_data(results, cite)),
-        [*_reference(merged, cite), *_blood(merged)],
+        [*_reference(results, merged, cite), *_blood(merged)],
         [line for label, sidecar in sidecars.items() for line in _model(label, sidecar, cite)],
         [*_glucose(merged, cite), *_maps(results)],
     ]
@@ -58,7 +59,7 @@ def methods(results: Results) -> Markup:
 def _data(results: Results, cite: _References) -> Iterator[str]:
     record, (frames, _, sidecar) = results.record, results.curves
     yield (
-        f"{record.tracer} PET data ({count(len(frames), 'frame')}, {frames.start[0]:.4g} to "
+        f"PET data ({record.tracer}; {count(len(frames), 'frame')}, {frames.start[0]:.4g} to "
         f"{frames.end[-1]:.4g} min after injection, decay-corrected to injection) were quantified "
         f"with bids-petquant {sidecar['SoftwareVersion']}."
     )
@@ -67,14 +68,20 @@ def _data(results: Results, cite: _References) -> Iterator[str]:
     numbers = sidecar["FrameNumbers"]
     if left_out := [str(n) for n in range(1, max(numbers)) if n not in numbers]:
         yield f"The analysis left out {count(len(left_out), 'frame')} ({listed(left_out)})."
+    if corrected := sidecar.get("SidecarCorrections"):
+        yield f"The recorded {listed(list(corrected))} had to be corrected before the analysis."
+    if not (labels := results.find("dseg.nii.gz")):
+        yield "Regional time-activity curves were read from an existing table."
+        return
     if results.find("timeseries.tsv", desc="confounds"):
         yield (
             "Head motion was estimated by rigid registration of each frame to the others, and "
             "frames that had moved measurably were realigned."
         )
-    if not (labels := results.find("dseg.nii.gz")):
-        yield "Regional time-activity curves were read from an existing table."
-        return
+    elif any("_desc-preproc_pet." in source for source in sidecar["Sources"]):
+        yield "The image had been preprocessed beforehand, and was not realigned again."
+    elif len(frames) > 1:
+        yield "The frames were not corrected for head motion."
     scores = read_sidecar(labels)["Registration"]
     yield from (sentence for step, sentence in _REGISTRATIONS.items() if step in scores)
     name = parse_name(labels).entities.get("seg")
@@ -88,15 +95,18 @@ def _data(results: Results, cite: _References) -> Iterator[str]:
         f"{count(len(results.label_names), 'region')} of {source}."
     )
     if "PartialVolumeCorrection" in sidecar:
-        yield "They were corrected for partial volume with the geometric transfer matrix."
+        yield (
+            "Those curves, but not the maps, were corrected for partial volume with the geometric "
+            f"transfer matrix {cite(_GTM)}."
+        )
 
 
-def _reference(fields: dict[str, Any], cite: _References) -> Iterator[str]:
+def _reference(results: Results, fields: dict[str, Any], cite: _References) -> Iterator[str]:
     if "ReferenceRegion" not in fields:
         return
     depth = fields.get("ReferenceErosion")
     eroded = f", eroded by {depth:g} mm" if depth else ""
-    yield f"The reference region was {listed(fields['ReferenceRegion'])}{eroded}."
+    yield f"The reference region was {results.describe(fields['ReferenceRegion'])}{eroded}."
     if not (choice := fields.get("K2PrimeChoice")):
         return
     start = "Its efflux rate k2′"
@@ -138,23 +148,24 @@ def _blood(fields: dict[str, Any]) -> Iterator[str]:
 
 def _model(label: str, sidecar: dict[str, Any], cite: _References) -> Iterator[str]:
     model = MODELS[label]
-    title = model.title if model.title.split()[0] in ("Logan", "Patlak") else _lowered(model.title)
-    settings = ", ".join(_settings(sidecar))
-    yield (
-        f"{model.outcome} was estimated by {label} ({title}) {cite(sidecar['Citation'])}"
-        f"{', with ' + settings if settings else ''}."
-    )
+    title, source = model.title.replace("'", "′"), cite(sidecar["Citation"])
+    if window := sidecar.get("Window"):
+        yield (
+            f"The {title.lower()} ({label}) {source} was taken from the mean activity between "
+            f"{window[0]:.4g} and {window[1]:.4g} min."
+        )
+        return
+    if not title.startswith(("Logan", "Patlak")):
+        title = title[0].lower() + title[1:]
+    article = "the " if "model" in title or "plot" in title else ""
+    settings = list(_settings(sidecar))
+    using = f", using {listed(settings)}" if settings else ""
+    yield f"{model.outcome} was estimated by {article}{title} ({label}) {source}{using}."
     if label == "STARE":
         yield from _stare(sidecar, cite)
 
 
-def _lowered(title: str) -> str:
-    return title[0].lower() + title[1:]
-
-
 def _settings(sidecar: dict[str, Any]) -> Iterator[str]:
-    if window := sidecar.get("Window"):
-        yield f"the mean activity from {window[0]:.4g} to {window[1]:.4g} min"
     if sidecar.get("TStar"):
         chosen = " (chosen from the data)" if "TStarChoice" in sidecar else ""
         yield f"t* = {sidecar['TStar']:.3g} min{chosen}"

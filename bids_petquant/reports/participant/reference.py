@@ -30,8 +30,8 @@ def reference_curve(results: Results) -> Markup:
     own = Series(time, reference / KBQ, "reference", colour=1)
     return figure(
         "The reference curve, beside the regions of highest uptake",
-        f"The reference region is {listed(sidecar['ReferenceRegion'])}. A smooth curve that "
-        "washes out faster than the others is what the models assume.",
+        f"The reference region is {results.describe(sidecar['ReferenceRegion'])}. Its curve "
+        "should be smooth: its noise enters every region and every voxel.",
         charts(
             Chart(TIME, ACTIVITY, [*lines(KBQ), own], y_from_zero=True),
             Chart(TIME, "Ratio to the reference", lines(divisor), rules=[Rule("y", 1)]),
@@ -58,7 +58,7 @@ def k2prime(results: Results) -> Markup:
     caption = f"MRTM1 fitted to the pooled curve of {listed(choice['Regions'])}."
     if "Reason" in choice:
         caption += f" The estimate was not used: {choice['Reason']}."
-    used = {"none": "none: the term was dropped"}.get(choice["Method"], choice["Method"])
+    published = "Reason" in choice and choice["Method"] != "none"
     return figure(
         "The estimate of k2′",
         caption,
@@ -66,7 +66,7 @@ def k2prime(results: Results) -> Markup:
             {
                 "Estimate ± SE": estimate,
                 "BPND of the pooled curve": choice["PooledBPND"],
-                "Used instead": used if "Reason" in choice else None,
+                "Used instead": choice["Method"] if published else None,
             }
         ),
         charts(*fit_charts(frames, columns["measured"], columns["fitted"], [])),

@@ -85,12 +85,12 @@ def _scan_page(results: Results) -> ScanPage:
     ]
     sections = [*_sections(results, _BEFORE_MODELS), *models, *_sections(results, _AFTER_MODELS)]
     warnings = record.warnings
+    warnings += [f"{label} was skipped: {reason}" for label, reason in record.skipped.items()]
     if failures := sum(failures_in(section.content) for section in sections):
         warnings += [f"{count(failures, 'part')} of this report could not be drawn; see below"]
-    skipped = [f"{label} was not run: {reason}" for label, reason in record.skipped.items()]
     verdict = f"Done, {count(len(warnings), 'warning')}" if warnings else "Done"
-    remarks = notes(warnings, "warning") + notes(skipped, "info")
-    return ScanPage(record, "warning" if warnings else "ok", verdict, remarks, sections)
+    level = "warning" if warnings else "ok"
+    return ScanPage(record, level, verdict, notes(warnings, "warning"), sections)
 
 
 def _sections(results: Results, layout: dict[str, Figures]) -> list[Section]:

@@ -17,6 +17,7 @@ from bids_petquant.dataset.text import Table, read_json, read_table
 from bids_petquant.imaging.resample import Volume
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
+from bids_petquant.reports.page import listed
 
 KBQ = 1000.0
 """Files hold Bq/mL, and charts show kBq/mL."""
@@ -51,7 +52,8 @@ class Regional(NamedTuple):
         by_name = dict(
             zip(self.names, self.table.numbers(self.table.header.index(column)), strict=True)
         )
-        return np.array([by_name.get(name, np.nan) for name in regions])
+        # What is left past this place is rounding error, as in the reference region's own BPND.
+        return np.array([by_name.get(name, np.nan) for name in regions]).round(6)
 
 
 def read_sidecar(path: Path) -> dict[str, Any]:
@@ -145,6 +147,13 @@ class Results:
                 -columns[n] @ frames.duration,
             ),
         )
+
+    def describe(self, labels: list[str]) -> str:
+        """Some labels in words: by the name of the merged region that they make up, if any."""
+        whole = [name for name, parts in self.merged.items() if set(parts) == set(labels)]
+        if whole and len(labels) > 2:
+            return f"the {whole[0].replace('-', ' ')} ({len(labels)} labels)"
+        return listed(labels)
 
     def regional(self, label: str) -> Regional:
         path = self.need("kinpar.tsv", model=label)

@@ -26,25 +26,30 @@ def anchor(results: Results) -> Markup:
         time = frames.mid[keep]
         series = [
             Series(time, stc[keep] / KBQ, "mask after STC", "open", 1),
-            Series(time, blood[keep] / KBQ, "STARE's whole blood", "line"),
+            Series(time, blood[keep] / KBQ, "anchor, whole blood", "line"),
         ]
         if arterial:
             keep = (arterial[0] >= start) & (arterial[0] <= end)
             time, values = arterial[0][keep], arterial[1][keep] / KBQ
-            series.append(Series(time, values, "arterial whole blood (not used)", "dashed", 7))
+            series.append(Series(time, values, "arterial (not used)", "dashed", 7))
         return Chart(TIME, ACTIVITY, series, title, y_from_zero=True)
 
+    robust, areas = (
+        sidecar["Variant"] == "robust",
+        stc @ frames.duration / (blood @ frames.duration),
+    )
     summary = {
         "Variant": sidecar["Variant"],
         "Resolution given": " × ".join(f"{mm:g}" for mm in sidecar["PSFFWHM"]) + " mm",
         "Error that the anchor adds to Ki": f"± {sidecar['AnchorRelativeError']:.1%}",
-        "Area by STC over STARE's": f"{stc @ frames.duration / (blood @ frames.duration):.2f}",
+        "STC's area over the anchor's": f"{areas:.2f}" if robust else None,
         "Scaled to a blood sample by": sidecar.get("BloodSampleRatio"),
     }
     return figure(
         "The anchor: blood as the vessels show it",
-        "This curve alone sets the size of Ki: 10% more area is 10% less Ki. Single-target "
-        "correction (STC) of the mask is a rougher measure of the same blood, and tends to be low.",
+        "This curve alone sets the size of Ki: 10% more area is 10% less Ki. Circles are the "
+        "mask's mean after single-target correction (STC), "
+        + ("a cross-check that does not enter the result." if robust else "to which it is fitted."),
         facts(summary),
         charts(chart("The peak", frames.start[0], split), chart("The tail", split, frames.end[-1])),
     )
