@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 
 from bids_petquant.core.threads import map_chunks
-from bids_petquant.imaging.interpolation import linear
 from bids_petquant.kinetics.fit import Array
 
 _VOXELS_AT_ONCE = 2**17
@@ -84,6 +83,8 @@ def move_points(points: Array, chain: Chain) -> Array:
     """Where `chain` takes ``(3, ...)`` points. A field keeps its edge's values beyond its grid."""
     for step in chain:
         if isinstance(step, Volume):
+            from bids_petquant.imaging.interpolation import linear
+
             points = points + linear(step.data, np.linalg.inv(step.affine), points)
         else:
             rows = step[:3].astype(np.result_type(points, np.float32))
@@ -98,6 +99,8 @@ def resample_map(image: Volume, grid: Grid, chain: Chain = ()) -> Array:
     The result is float32, and NaN where less than half the weight falls on such voxels and outside
     the image. NaN therefore neither spreads nor darkens its neighbours.
     """
+    from bids_petquant.imaging.interpolation import linear
+
     known = np.isfinite(image.data)
     both = np.empty((*known.shape, 2), np.float32)
     both[..., 0], both[..., 1] = np.where(known, image.data, 0), known

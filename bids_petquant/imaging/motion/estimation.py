@@ -9,7 +9,7 @@ from bids_petquant.imaging.interpolation import linear
 from bids_petquant.imaging.masks import head_mask, mean_image
 from bids_petquant.imaging.motion.correction import Motion
 from bids_petquant.imaging.motion.pooling import pool_poses
-from bids_petquant.imaging.registration.filters import blur, box_around, repeatable, smooth
+from bids_petquant.imaging.registration.filters import blur, repeatable, smooth
 from bids_petquant.imaging.registration.linear import (
     RIGID,
     Alignment,
@@ -18,22 +18,30 @@ from bids_petquant.imaging.registration.linear import (
     to_matrix,
     to_parameters,
 )
+from bids_petquant.imaging.registration.search import find_head
 from bids_petquant.imaging.resample import Volume
+from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 
 _FINE, _COARSE = 2.0, 5.0
 """Smoothing in mm: for the estimate, and for a first one that reaches 15 mm and more."""
 
-_SPACING, _BLOCK = 4.0, 24.0
-"""Millimetres between samples, and across a block with one contrast."""
+_STORED, _SAMPLED, _BLOCK = 2.7, 4.0, 24.0
+"""Millimetres between a smoothed frame's voxels, between samples of it, and across a block."""
 
-_ROOM = 12.0
-"""Millimetres kept around the head, for parts of it that only a few frames show."""
+_ROOM, _HEIGHT = 12.0, 210.0
+"""Millimetres kept around the head, and from the top of that down: shoulders do not turn."""
 
-_MIN_SCORE = 0.1
-_MAX_ERROR = 1.5
+_ARRIVED, _FIRST_PASS = 0.1, 0.5
+"""The tracer has arrived at this share of the head's peak, and for so many minutes then shows
+vessels rather than the head."""
+
+_MIN_SCORE, _MAX_ERROR = 0.1, 1.5
 """A frame that matches less, or whose pose has a larger standard error in mm, has no estimate."""
+
+_LOST = 0.75
+"""A frame that scores under this share of its neighbour may be far from it, and is searched."""
 
 _INFLATION = 1.5
 """Of standard errors: blocks share smoothed noise, and left and right repeat each misfit."""
@@ -49,38 +57,55 @@ def estimate_motion(data: Array, affine: Array, frames: Frames) -> Motion:
     Frames are first aligned to the best of them, then twice to the mean of the other frames, which
     shares no noise with them. Poses that do not differ significantly are pooled.
     """
-    count = len(frames)
-    counts = frames.weights("counts")
-    mean = Volume(mean_image(data, counts), affine)
+    count, counts = len(frames), frames.weights("counts")
     still = Motion(np.tile(np.eye(4), (count, 1, 1)), np.zeros(count, bool), np.zeros(3))
-    if count < 2 or not mean.data.mean() > 0:
-        return still
-    box = box_around(head_mask(mean.data, mean.voxel_size), _ROOM / mean.voxel_size)
-    box = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in zip(box, box_around(mean.data != 0), strict=True)
-    )
-    if min(smooth(mean.cropped(box), _COARSE, 1.5 * _COARSE).data.shape) < 4:
+    box = _head_box(Volume(mean_image(data, counts), affine))
+    if box is None:
         return still
     images = map_threads(
-        lambda i: smooth(Volume(data[..., i], affine).cropped(box), _FINE, 2.0), range(count)
+        lambda i: smooth(Volume(data[..., i], affine).cropped(box), _FINE, _STORED), range(count)
     )
-    levels = np.array([max(image.data.mean(dtype=float), 0) for image in images])
-    if np.count_nonzero(levels) < 2:
+    levels = np.maximum([image.data.mean(dtype=float) for image in images], 0)
+    tried = np.flatnonzero(_shows_the_head(frames, levels))
+    if len(tried) < 2:
         return still
-    fits = _follow(images, int(np.argmax(counts * levels)))
+    images = [images[frame] for frame in tried]
+    fits = _follow(images, int(np.argmax((counts * levels)[tried])))
     for _ in range(2):
-        fits, centre = _refine(images, fits, counts, levels)
-    precisions = np.array([_precision(fit) for fit in fits])
-    estimated = precisions.any(axis=(1, 2))
-    if estimated.sum() < 2:
-        return still
-    poses = np.array([to_parameters(fit.matrix, centre) for fit in fits])
-    pooled, usual = pool_poses(poses, precisions, counts * levels)
+        fits, centre = _refine(images, fits, counts[tried])
+        if sum(fit.covariance is not None for fit in fits) < 2:
+            return still
+    poses, precisions = np.zeros((count, RIGID)), np.zeros((count, RIGID, RIGID))
+    for frame, fit in zip(tried, fits, strict=True):
+        if fit.covariance is not None:
+            poses[frame] = to_parameters(fit.matrix, centre)
+            covariance = _INFLATION**2 * fit.covariance + _FLOOR**2 * np.eye(RIGID)
+            precisions[frame] = np.linalg.inv(covariance)
+    pooled, usual = pool_poses(poses, precisions, frames.duration * levels)
     from_usual = np.linalg.inv(to_matrix(pooled[usual][0], centre))
     matrices = np.array([to_matrix(pose, centre) @ from_usual for pose in pooled])
     matrices[usual] = np.eye(4)
-    return Motion(matrices, estimated, centre)
+    return Motion(matrices, precisions.any(axis=(1, 2)), centre)
+
+
+def _head_box(mean: Volume) -> tuple[slice, ...] | None:
+    """The head's part of the field of view; None if there is too little of it to align."""
+    if not mean.data.mean() > 0:
+        return None
+    head = bounding_box(head_mask(mean.data, mean.voxel_size), _ROOM / mean.voxel_size)
+    view = bounding_box(mean.data != 0)
+    start = np.max([[part.start for part in box] for box in (head, view)], axis=0)
+    stop = np.min([[part.stop for part in box] for box in (head, view)], axis=0)
+    start[2] = max(start[2], stop[2] - round(_HEIGHT / mean.voxel_size[2]))
+    if (stop - start).min() < 4 or ((stop - start) * mean.voxel_size).min() < 2 * _BLOCK:
+        return None
+    return tuple(map(slice, start, stop))
+
+
+def _shows_the_head(frames: Frames, levels: Array) -> Array:
+    """The frames with activity in them that end after the first pass."""
+    arrival = frames.start[np.argmax(levels >= _ARRIVED * levels.max())]
+    return (levels > 0) & (frames.end > arrival + _FIRST_PASS + 1e-6)
 
 
 def _follow(images: list[Volume], anchor: int) -> list[Alignment]:
@@ -88,12 +113,15 @@ def _follow(images: list[Volume], anchor: int) -> list[Alignment]:
     coarse = map_threads(lambda image: smooth(image, _COARSE, _COARSE), images)
     reference = smooth(images[anchor], _COARSE, 1.5 * _COARSE)
     mask = head_mask(reference.data, reference.voxel_size)
-    model = make_model(reference.data[None], mask, reference.affine, 2 * _BLOCK)
+    model = make_model(reference.data[None], mask, reference.affine, 8 * _COARSE)
     fits = [Alignment(np.eye(4), 1.0, 1.0, np.zeros((RIGID, RIGID)))] * len(images)
     for order in (range(anchor + 1, len(images)), range(anchor - 1, -1, -1)):
         last = fits[anchor]
         for frame in order:
             fit = align(coarse[frame], model, last.matrix, margin=_COARSE, tolerance=0.1)
+            if fit.score < _LOST * last.score and last is fits[frame - order.step]:
+                found = find_head(coarse[frame], reference, mask, model, RIGID)
+                fit = found if _LOST * found.score > fit.score else fit
             if _error(fit) < 2 * _MAX_ERROR:
                 fits[frame] = last = fit
             else:
@@ -102,39 +130,28 @@ def _follow(images: list[Volume], anchor: int) -> list[Alignment]:
 
 
 def _refine(
-    images: list[Volume], fits: list[Alignment], counts: Array, levels: Array
+    images: list[Volume], fits: list[Alignment], counts: Array
 ) -> tuple[list[Alignment], Array]:
     """Align each frame to the mean of the others; also return the centre of the parameters."""
-    grid = smooth(images[0], _FINE, _SPACING).grid
+    grid = smooth(images[0], _FINE, _SAMPLED).grid
     points, to_voxels = grid.points(), np.linalg.inv(images[0].affine)
-    margin = _FINE / images[0].voxel_size
-    weights = counts * [fit.covariance is not None for fit in fits]
-    aligned = np.array(
-        [
-            linear(image.data, to_voxels @ fit.matrix, points)
-            for image, fit in zip(images, fits, strict=True)
-        ]
-    )
-    seen = np.all(
-        [
-            np.isfinite(linear(image.data, to_voxels @ fit.matrix, points, margin))
-            for image, fit, weight in zip(images, fits, weights, strict=True)
-            if weight
-        ],
-        axis=0,
-    )
-    total = np.tensordot(weights.astype(np.float32), aligned, 1)
+    weights = (counts * [fit.covariance is not None for fit in fits]).astype(np.float32)
+
+    def share(frame: int, margin: float = -np.inf) -> Array:
+        image, matrix = images[frame], to_voxels @ fits[frame].matrix
+        return weights[frame] * linear(image.data, matrix, points, margin / image.voxel_size)
+
+    total, seen = np.zeros(grid.shape, np.float32), np.ones(grid.shape, bool)
+    for frame in np.flatnonzero(weights):
+        total += share(frame)
+        seen &= np.isfinite(share(frame, _FINE))
     mask = head_mask(total, grid.voxel_size) & seen
 
     def against_the_rest(frame: int) -> tuple[Alignment, Array]:
-        rest = total - np.float32(weights[frame]) * aligned[frame]
-        model = make_model(_features(rest), mask, grid.affine, _BLOCK)
-        fit = align(
-            images[frame], model, fits[frame].matrix, margin=_FINE, tolerance=0.03, steps=10
-        )
-        if _error(fit) > _MAX_ERROR:
-            fit = replace(fits[frame], covariance=None)
-        return fit, model.centre
+        model = make_model(_features(total - share(frame)), mask, grid.affine, _BLOCK)
+        start = fits[frame]
+        fit = align(images[frame], model, start.matrix, margin=_FINE, tolerance=0.03, steps=10)
+        return fit if _error(fit) < _MAX_ERROR else replace(start, covariance=None), model.centre
 
     results = map_threads(against_the_rest, range(len(images)))
     return [fit for fit, _ in results], results[0][1]
@@ -151,9 +168,3 @@ def _error(fit: Alignment) -> float:
     if fit.covariance is None or fit.score < _MIN_SCORE:
         return np.inf
     return _INFLATION * float(np.sqrt(np.trace(fit.covariance)))
-
-
-def _precision(fit: Alignment) -> Array:
-    if fit.covariance is None:
-        return np.zeros((RIGID, RIGID))
-    return np.linalg.inv(_INFLATION**2 * fit.covariance + _FLOOR**2 * np.eye(RIGID))

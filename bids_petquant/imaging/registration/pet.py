@@ -4,6 +4,10 @@ No tracer's pattern is assumed. The PET is modelled as the anatomy's tissues, bl
 blurs them, each with an uptake that is fitted anew in every part of the head.
 """
 
+import itertools
+from collections.abc import Iterable
+from functools import cached_property
+
 import numpy as np
 
 from bids_petquant.imaging.interpolation import linear
@@ -48,9 +52,16 @@ _RIM = 8.0
 _FINE, _COARSE = 1.5, 4.0
 """Further smoothing in mm: against noise, and to widen the reach of the first alignment."""
 
+_MAX_REGIONS = 150
+_SHELLS = (0.0, 4.0, 8.0)
+"""Labels that get an uptake of their own; and mm from the brain at which the rest is divided."""
+
+_RIDGE = 0.3
+"""Samples' worth of belief that a region's uptake is its tissue's; decides those out of view."""
+
 _LEVELS = (
-    Level(spacing=5.0, steps=25, window=12.0, fluid=10.0, elastic=3.0),
-    Level(spacing=3.0, steps=25, window=9.0, fluid=7.0, elastic=2.0),
+    Level(spacing=5.0, steps=25, window=15.0, fluid=14.0, elastic=4.0),
+    Level(spacing=3.0, steps=25, window=12.0, fluid=10.0, elastic=2.5),
 )
 
 LEAST_T1W_SCORE, LEAST_TEMPLATE_SCORE = 0.45, 0.4
@@ -96,9 +107,19 @@ def register_pet_to_template(pet: Volume, template: Volume, labels: Volume) -> R
     field, chain = None, (fit.matrix,)
     for level in _LEVELS:
         picture = phantom.picture(chain)
-        field = warp(phantom.pet, picture, phantom.distance < _RIM, fit.matrix, [level], field)
+        field = warp(phantom.pet, picture, phantom.distance < _RIM, fit.matrix, level, field)
         chain = (field, fit.matrix)
     return Registration(chain, (np.linalg.inv(fit.matrix), invert_field(field)), score)
+
+
+def _regions(labels: Array, distance: Array) -> Array:
+    """Regions numbered from 0: the largest labels, then what is left, by depth."""
+    indices, owner, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    rank = np.argsort(np.argsort(-sizes * (indices > 0), kind="stable"))[owner].reshape(
+        labels.shape
+    )
+    count = min(np.count_nonzero(indices > 0), _MAX_REGIONS)
+    return np.where(rank < count, rank, count + np.digitize(distance, _SHELLS))
 
 
 class _Phantom:
@@ -113,7 +134,10 @@ class _Phantom:
         self.grid, self.distance = distance.grid, distance.data
         self.shares = np.array([share.data for share in shares])
         labels = resample_labels(Volume(head.labels, head.t1w.affine), self.grid)
-        self.regions = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+        self.regions = _regions(labels, self.distance)
+        sparse = smooth(distance, 0.0, 2 * distance.voxel_size)
+        self.sampled = sparse.data < _RIM
+        self.samples = sparse.grid.points()[:, self.sampled]
         self.sigma = _SCANNER_SIGMAS[2]
 
     def find(self, freedom: int, scales: tuple[float, ...]) -> Alignment:
@@ -125,45 +149,50 @@ class _Phantom:
 
     def refine(self, matrix: Array, freedom: int) -> Alignment:
         """The pose to a fraction of a mm, with the scanner's blur found on the way."""
+        images = [*self.shares, np.ones(self.grid.shape)]
+        designs = {sigma: self._columns(images, sigma) for sigma in _SCANNER_SIGMAS}
         for _ in range(2):
             found = self._sample((matrix,))
-            self.sigma = min(_SCANNER_SIGMAS, key=lambda sigma: self._uptakes(found, sigma)[1])
+            self.sigma = min(designs, key=lambda sigma: self._uptakes(found, designs[sigma])[1])
             model = self._model(self.shares, 0.0, spacing=3.0, block=24.0)
             fit = align(self.pet, model, matrix, freedom, margin=2 * _FINE)
             matrix = fit.matrix
         return fit
 
     def picture(self, chain: Chain) -> Volume:
-        """The PET that the anatomy predicts, with an uptake for each tissue and each label."""
-        found = self._sample(chain)
-        sharp, _ = self._uptakes(found, self.sigma)
-        seen = np.isfinite(found) & (self.regions > 0)
-        regions, count = self.regions[seen], self.regions.max() + 1
-        sizes = np.maximum(np.bincount(regions, minlength=count), 1)
-        for _ in range(4):
-            missing = (found - self._blurred(sharp, self.sigma))[seen]
-            sharp += (np.bincount(regions, missing, count) / sizes).astype(np.float32)[self.regions]
-        return Volume(self._blurred(sharp, self.sigma), self.grid.affine)
+        """The PET that the anatomy predicts, with an uptake for each tissue and each region."""
+        uptake, _ = self._uptakes(self._sample(chain), self._design)
+        sharp = np.tensordot(uptake[:3], self.shares, 1) + uptake[3:][self.regions]
+        return Volume(blur(sharp, self._width(self.sigma)), self.grid.affine)
 
     def score(self, matrix: Array) -> float:
         return detail_score(self.pet, matrix, self.picture((matrix,)), self.distance < -6)
 
+    @cached_property
+    def _design(self) -> Array:
+        regions = (self.regions == region for region in range(self.regions.max() + 1))
+        return self._columns(itertools.chain(self.shares, regions), self.sigma)
+
+    def _width(self, sigma: float) -> Array:
+        return np.hypot(sigma, _FINE) / self.grid.voxel_size
+
+    def _columns(self, images: Iterable[Array], sigma: float) -> Array:
+        """``(n_images, n_samples)``: images as the scanner would show them."""
+        return np.array([blur(image, self._width(sigma), 2)[self.sampled] for image in images])
+
     def _sample(self, chain: Chain) -> Array:
-        """The PET on this grid; NaN out of view."""
-        points = move_points(self.grid.points(), chain)
+        """``(n_samples,)``: the PET; NaN out of view."""
+        points = move_points(self.samples, chain)
         return linear(self.pet.data, np.linalg.inv(self.pet.affine), points, margin=0)
 
-    def _blurred(self, data: Array, sigma: float) -> Array:
-        return blur(data, np.hypot(sigma, _FINE) / self.grid.voxel_size)
-
-    def _uptakes(self, found: Array, sigma: float) -> tuple[Array, float]:
-        """The sharp image of tissues that fits `found` best once blurred, and what it leaves."""
-        some = np.s_[..., ::2, ::2, ::2]
-        used = np.isfinite(found[some]) & (self.distance[some] < _RIM)
-        design = np.vstack([self._blurred(self.shares, sigma)[some][:, used], np.ones(used.sum())])
-        uptake = np.linalg.lstsq(design.T, found[some][used])[0]
-        left = float(np.sum((found[some][used] - uptake @ design) ** 2))
-        return (np.tensordot(uptake[:-1], self.shares, 1) + uptake[-1]).astype(np.float32), left
+    @staticmethod
+    def _uptakes(found: Array, design: Array) -> tuple[Array, float]:
+        """The weights of the rows of `design` that fit `found` best, and the squares left over."""
+        seen = np.isfinite(found)
+        design, found = design[:, seen].astype(float), found[seen] - found[seen].mean()
+        gram = design @ design.T
+        uptake = np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), design @ found)
+        return uptake.astype(np.float32), float(np.sum((found - uptake @ design) ** 2))
 
     def _model(self, images: Array, extra: float, spacing: float, block: float) -> Model:
         sigma = float(np.linalg.norm([self.sigma, _FINE, extra]))

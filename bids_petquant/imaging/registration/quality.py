@@ -35,7 +35,7 @@ class Registration:
 
 
 def usable(image: Volume, name: str) -> Volume:
-    """`image` without its empty border, which is no part of the field of view, and at unit scale."""
+    """`image` at unit scale, without its empty border, which is no part of the field of view."""
     data = np.nan_to_num(np.asarray(image.data, np.float32), posinf=0, neginf=0)
     if data.ndim != 3 or not data.max() > max(data.min(), 0):
         raise DataError(f"the {name} is blank or not a 3-D image; check the file")

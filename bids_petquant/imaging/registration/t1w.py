@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bids_petquant.imaging.interpolation import linear
 from bids_petquant.imaging.registration.filters import crop_to, repeatable, smooth
 from bids_petquant.imaging.registration.linear import AFFINE, SCALED, Model, align, make_model
 from bids_petquant.imaging.registration.quality import (
@@ -12,17 +13,19 @@ from bids_petquant.imaging.registration.quality import (
     usable,
 )
 from bids_petquant.imaging.registration.search import TEMPLATE_SCALES, find_head
-from bids_petquant.imaging.registration.tissues import Head, make_head
+from bids_petquant.imaging.registration.tissues import Head, make_head, smooth_ratio
 from bids_petquant.imaging.registration.warp import Level, invert_field, warp
 from bids_petquant.imaging.resample import Volume
+from bids_petquant.kinetics.fit import Array
 
 _RIM = 3.0
 """Millimetres around the brain that are compared: they are dark with or without a skull."""
 
 _LEVELS = (
-    Level(spacing=6.0, steps=30, window=12.0, fluid=10.0, elastic=3.0),
-    Level(spacing=3.5, steps=40, window=7.0, fluid=5.0, elastic=1.8),
-    Level(spacing=2.0, steps=25, window=4.0, fluid=3.0, elastic=1.0),
+    Level(spacing=6.0, steps=30, window=12.0, fluid=10.0, elastic=3.5),
+    Level(spacing=3.5, steps=40, window=7.0, fluid=5.0, elastic=2.0),
+    Level(spacing=2.0, steps=20, window=4.0, fluid=3.0, elastic=1.1),
+    Level(spacing=1.5, steps=10, window=3.0, fluid=2.8, elastic=0.9),
 )
 
 LEAST_SCORE = 0.3
@@ -49,19 +52,34 @@ def register_t1w_to_template(t1w: Volume, template: Volume, labels: Volume) -> R
     fit = align(coarse, _model(head, 4.0), fit.matrix, AFFINE, tolerance=0.1)
     fit = align(fine, _model(head, 2.0), fit.matrix, AFFINE, tolerance=0.1)
     check_pose(fit, _WHAT, _ADVICE)
-    inside = smooth(Volume(head.distance, head.t1w.affine), 2.0, 3.0).data < -3
-    score = detail_score(fine, fit.matrix, smooth(head.t1w, 2.0, 3.0), inside)
+    expected = smooth(head.t1w, 2.0, 3.0)
+    score = detail_score(fine, fit.matrix, expected, head.distance_on(expected.grid) < -3)
     check_score(score, LEAST_SCORE, _WHAT, _ADVICE)
     reference, mask = (
         crop_to(Volume(data, head.t1w.affine), mask, 4.0) for data in (head.t1w.data, mask)
     )
-    field = warp(t1w, reference, mask.data, fit.matrix, _LEVELS)
+    t1w, field = _unbiased(t1w, fine, head, fit.matrix), None
+    for level in _LEVELS:
+        field = warp(t1w, reference, mask.data, fit.matrix, level, field)
+    assert field is not None
     backward = (np.linalg.inv(fit.matrix), invert_field(field))
     return Registration((field, fit.matrix), backward, score)
+
+
+def _unbiased(t1w: Volume, smoothed: Volume, head: Head, matrix: Array) -> Volume:
+    """`t1w` divided by its smooth ratio to the template, taken mostly from white matter."""
+    template = smooth(head.t1w, 2.0, 3.0)
+    points = template.grid.points()
+    found = linear(smoothed.data, np.linalg.inv(smoothed.affine) @ matrix, points, margin=0)
+    weight = (head.distance_on(template.grid) < -2) * np.isfinite(found)
+    weight = weight * (template.data / template.data.max()) ** 2
+    bias = smooth_ratio(np.nan_to_num(found), template, weight)
+    to_bias = np.linalg.inv(matrix @ template.affine)
+    return Volume(t1w.data / linear(bias, to_bias, t1w.grid.points()), t1w.affine)
 
 
 def _model(head: Head, sigma: float) -> Model:
     """The template blurred by `sigma` mm, in blocks wide enough to hold several edges."""
     image = smooth(head.t1w, sigma, 1.5 * sigma)
-    distance = smooth(Volume(head.distance, head.t1w.affine), sigma, 1.5 * sigma).data
-    return make_model(image.data[None], distance < _RIM, image.affine, 9 * sigma)
+    mask = head.distance_on(image.grid) < _RIM
+    return make_model(image.data[None], mask, image.affine, 9 * sigma)

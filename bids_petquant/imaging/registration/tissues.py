@@ -7,7 +7,7 @@ import numpy as np
 from bids_petquant.core.errors import DataError
 from bids_petquant.imaging.interpolation import linear
 from bids_petquant.imaging.registration.filters import blur, crop_to, smooth
-from bids_petquant.imaging.resample import Volume
+from bids_petquant.imaging.resample import Grid, Volume
 from bids_petquant.kinetics.fit import Array
 
 _CLOSING = 9.0
@@ -31,6 +31,10 @@ class Head:
     labels: Array
     distance: Array
     """Millimetres outside the brain's surface; negative inside."""
+
+    def distance_on(self, grid: Grid) -> Array:
+        """`distance` on another grid."""
+        return linear(self.distance, np.linalg.inv(self.t1w.affine), grid.points())
 
 
 def make_head(t1w: Volume, labels: Volume) -> Head:
@@ -73,6 +77,15 @@ def tissue_shares(head: Head) -> Array:
     white = np.clip((t1w - levels[1]) / (levels[2] - levels[1]), 0, 1)
     inside = np.clip(1.5 - head.distance / 2, 0, 1)
     return np.array([inside * (tissue - white), inside * white, (1 - inside) * tissue], np.float32)
+
+
+def smooth_ratio(found: Array, expected: Volume, weight: Array) -> Array:
+    """The bias field from `expected` to `found`; far from any `weight`, their mean ratio."""
+    above, below = (
+        np.maximum(blur(weight * image, _BIAS_SIGMA / expected.voxel_size), 0)
+        for image in (found, expected.data)
+    )
+    return (above + 1e-3 * above.mean() + 1e-20) / (below + 1e-3 * below.mean() + 1e-20)
 
 
 def white_matter(t1w: Volume, labels: Volume, hindbrain: list[int]) -> Array:
@@ -118,20 +131,15 @@ def _closed_distance(mask: Volume) -> Volume:
 
 
 def _bias_field(head: Head) -> Array:
-    """The smooth ratio of the brain's brightness to the mean of each label."""
+    """The smooth ratio of the brain's brightness to the mean of each label, found in turn."""
     coarse = head.t1w.cropped(np.s_[::2, ::2, ::2])
     inside = head.distance[::2, ::2, ::2] < -2
     kinds = np.unique(head.labels[::2, ::2, ::2][inside], return_inverse=True)[1]
-    # Labels cannot tell a bright side of the head from bright tissue; their ranking within a
-    # neighbourhood can. So the field and the means are found in turn, starting with the field.
-    expected, field = inside.astype(np.float32), np.ones(inside.shape, np.float32)
-    sigma = _BIAS_SIGMA / coarse.voxel_size
-    found = blur(coarse.data * inside, sigma)
+    expected = Volume(np.ones(inside.shape, np.float32), coarse.affine)
     for _ in range(3):
-        field = (found + 1e-4 * found.max()) / (blur(expected, sigma) + 1e-4)
-        expected[inside] = (np.bincount(kinds, (coarse.data / field)[inside]) / np.bincount(kinds))[
-            kinds
-        ]
+        field = smooth_ratio(coarse.data, expected, inside)
+        means = np.bincount(kinds, (coarse.data / field)[inside]) / np.bincount(kinds)
+        expected.data[inside] = means[kinds]
     return linear(field, np.linalg.inv(coarse.affine), head.t1w.grid.points())
 
 
