@@ -17,6 +17,7 @@ from bids_petquant.group.design import Request
 from bids_petquant.group.formula import read_formula
 from bids_petquant.group.linear import evaluate
 from bids_petquant.group.quality import outlying
+from bids_petquant.group.retest import compare_sessions
 from bids_petquant.group.scans import Scan
 
 N_REGIONS = 40
@@ -96,6 +97,10 @@ def convert_pbr28(source, root):
     return ["--derivatives", f"curves={curves}", "--regions-only"]
 
 
+def _print_reliability(title, table):
+    print(title, table[["absolute_variability", "icc"]].round(2), sep="\n")
+
+
 def main():
     print("design, correction, p < 0.05, studies with a corrected p < 0.05")
     for paired in (False, True):
@@ -114,8 +119,11 @@ def main():
             for level in ("participant", "group"):
                 command([str(raw), str(out), level, *options, "--no-report"])
             for path in sorted((out / "group").glob("*meas-VT_retest.tsv")):
-                table = pd.read_csv(path, sep="\t", index_col="name")
-                print(path.name, table[["absolute_variability", "icc"]].round(2), sep="\n")
+                _print_reliability(path.name, pd.read_csv(path, sep="\t", index_col="name"))
+        fits = pd.read_csv(Path(data) / "pbr28" / "kinfitr" / "twotcm.tsv", sep="\t")
+        theirs = fits.pivot(index="PET", columns="region", values="VT")
+        columns = compare_sessions(theirs.to_numpy()[::2], theirs.to_numpy()[1::2])
+        _print_reliability("kinfitr's 2TCM", pd.DataFrame(columns, theirs.columns))
 
 
 if __name__ == "__main__":

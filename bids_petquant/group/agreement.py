@@ -16,9 +16,11 @@ from bids_petquant.group.scans import some
 from bids_petquant.group.study import Study
 from bids_petquant.kinetics.fit import Array
 
-_YARDSTICKS = ("2TCM", "2TCM3k", "MA1", "Logan", "Patlak", "1TCM", "SRTM", "MRTM1", "SRTM2")
-_YARDSTICKS += ("MRTM2", "LSCLogan", "LoganRef")
-"""Those that assume the least come first."""
+_YARDSTICKS = (
+    *("2TCM", "2TCM3k", "MA1", "Logan", "Patlak", "1TCM"),
+    *("SRTM", "MRTM1", "SRTM2", "MRTM2", "LSCLogan", "LoganRef"),
+)
+"""With blood, then with a reference region; in each, those that assume the least come first."""
 _FEWEST_FOR_LINE = 3
 _LIMITS = 1.96
 """In SDs: Bland and Altman's limits of agreement hold 95% of normal differences."""

@@ -151,27 +151,33 @@ class _Model:
         self.rows = [alike[key] for key in keys]
         self.matrix = np.array([key[1:] for key in keys])
         self.subjects = np.unique([key[0] for key in keys], return_inverse=True)[1]
-        self.members = [np.flatnonzero(self.subjects == s) for s in np.unique(self.subjects)]
+        self.participants = int(self.subjects.max()) + 1
 
     def _columns(self, term: Term) -> Array:
         choices = itertools.product(*(self.variables[name].columns.T for name in term))
         return np.array([np.prod(columns, axis=0) for columns in choices]).T
 
     def hypothesis(self, contrast: Contrast) -> Hypothesis | None:
-        """Within participants if the contrast's term changes within any, else between them."""
+        """Within participants if the contrast's term changes within any, else between them.
+
+        Each participant gives one mean for each value of the term, so that repeats add no
+        evidence and, as in a repeated-measures ANOVA, each term has its own error.
+        """
         place = self.places[contrast.term]
         weights = np.zeros((len(contrast.weights), self.matrix.shape[1]))
         weights[:, place] = contrast.weights
-        if any(np.ptp(self.matrix[rows, place], axis=0).any() for rows in self.members):
+        own = self.matrix[:, place]
+        keys, cell = np.unique(np.column_stack([self.subjects, own]), axis=0, return_inverse=True)
+        if len(keys) > self.participants:
             # Leaving out the other levels spares a pair the assumption of sphericity.
-            level = (self.matrix[:, place] > 0) @ np.arange(1, place.stop - place.start + 1)
+            level = (keys[:, 1:] > 0) @ np.arange(1, own.shape[1] + 1)
             kept = np.flatnonzero(~np.isin(level, contrast.unused))
-            design, blocks = self.matrix[kept], self.subjects[kept]
-            rows = [[self.rows[row]] for row in kept]
+            blocks = keys[kept, 0].astype(int)
         else:
-            design = np.array([self.matrix[rows].mean(axis=0) for rows in self.members])
-            blocks = np.zeros(len(design), int)
-            rows = [[self.rows[row] for row in own] for own in self.members]
+            kept, blocks = np.arange(len(keys)), np.zeros(len(keys), int)
+        members = [np.flatnonzero(cell.ravel() == i) for i in kept]
+        design = np.array([self.matrix[rows].mean(axis=0) for rows in members])
+        rows = [[self.rows[row] for row in same] for same in members]
         scale = 1 / math.prod(self.variables[name].scale for name in contrast.term)
         hypothesis = Hypothesis(contrast.name, design, weights, blocks, rows, scale)
         return hypothesis if hypothesis.bases() else None
@@ -179,7 +185,7 @@ class _Model:
     @property
     def shortfall(self) -> str:
         """Why a contrast cannot be tested."""
-        n, p = len(self.members), self.matrix.shape[1] + 1
+        n, p = self.participants, self.matrix.shape[1] + 1
         if len(self.rows) > n:
             return (
                 "too few participants have each of the levels compared, or another term changes "

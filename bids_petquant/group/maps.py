@@ -1,47 +1,30 @@
 """Maps in template space: their mean and SD, and the linear model at each voxel."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bids_petquant.core.errors import PetQuantError
-from bids_petquant.core.models import MODELS
 from bids_petquant.core.settings import Settings
 from bids_petquant.dataset.images import Header, read_frames, read_header, same_grid
-from bids_petquant.dataset.names import Entities, parse_name
+from bids_petquant.dataset.names import Entities
 from bids_petquant.dataset.writing import write_image
 from bids_petquant.group.design import Request
 from bids_petquant.group.folder import write_sidecar
+from bids_petquant.group.map_series import Series
 from bids_petquant.group.moments import divide
-from bids_petquant.group.regional import Kind, is_selected, kind_of
-from bids_petquant.group.scans import Scan, condition_name, conditions, some
-from bids_petquant.group.statistics import contrast_fields, model_fields, read_request, run_test
-from bids_petquant.group.study import Study
+from bids_petquant.group.scans import Scan, condition_name, conditions
+from bids_petquant.group.statistics import contrast_fields, model_fields, run_test
 from bids_petquant.imaging.resample import Volume, resample_map
 from bids_petquant.kinetics.fit import Array
 
-_OWN_SPACES = {None, "T1w", "T2w", "anat", "petref", "fsnative", "individual"}
-"""Spaces that differ between participants."""
 _ALPHA = 0.05
 _COVERAGE = 0.8
 """The share of the scans that must have a voxel for it to be tested. The edge is left out."""
-
-
-class Series(NamedTuple):
-    """What maps must share to be summarised together."""
-
-    kind: Kind
-    measure: str
-    space: str
-    desc: str | None
-
-    @property
-    def title(self) -> str:
-        return f"{self.kind.title} {self.desc + ' ' if self.desc else ''}{self.measure} maps"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,39 +55,17 @@ class Maps:
         write_sidecar(path, shared | fields)
 
 
-def write_maps(study: Study, settings: Settings, stage: Path) -> list[str]:
-    """Write the maps of each series to `stage`, and return warnings."""
-    request = read_request(study, settings)
-    found, warnings = _find_maps(study, settings)
-    for maps in found:
-        count = _write_moments(maps, stage)
-        if request:
-            warnings += _write_tests(maps, count, request, settings, stage)
-    return warnings
-
-
-def _find_maps(study: Study, settings: Settings) -> tuple[list[Maps], list[str]]:
-    files: dict[Series, dict[Scan, Path]] = defaultdict(dict)
-    mapped = defaultdict(set)
-    for scan in study.scans:
-        for model in (model for model in MODELS if model in scan.files):
-            for file in scan.find("_mimap.nii.gz", model):
-                entities, kind = parse_name(file).entities, kind_of(scan, model, file)
-                space, desc = entities.get("space"), entities.get("desc")
-                if is_selected(kind, settings) and desc != "se":
-                    mapped[kind].add(scan)
-                    if space and space not in _OWN_SPACES and file.exists():
-                        files[Series(kind, entities["meas"], space, desc)][scan] = file
-    warnings = []
-    for kind, scans in mapped.items():
-        own = [set(paths) for series, paths in files.items() if series.kind == kind]
-        if len(scans) > 1 and (absent := scans - max(own, key=len, default=set())):
-            warnings.append(
-                f"{kind.title}: group maps need maps in template space, which these scans lack: "
-                f"{some(sorted(scan.name for scan in absent))}. Run the participant level with "
-                "--output-spaces MNI."
-            )
-    return [_on_one_grid(s, paths) for s, paths in files.items() if len(paths) > 1], warnings
+def summarise(
+    series: Series,
+    files: dict[Scan, Path],
+    request: Request | None,
+    settings: Settings,
+    stage: Path,
+) -> list[str]:
+    """Write the group's maps of one series to `stage`, and return warnings."""
+    maps = _on_one_grid(series, files)
+    count = _write_moments(maps, stage)
+    return _write_tests(maps, count, request, settings, stage) if request else []
 
 
 def _on_one_grid(series: Series, files: dict[Scan, Path]) -> Maps:
@@ -164,6 +125,9 @@ def _write_tests(
         fields = model_fields(settings) | contrast_fields(hypothesis, maps.scans)
         fields["VoxelsTested"] = np.isfinite(tested.p).sum()
         fields["VoxelsSignificant"] = (significant := tested.corrected < _ALPHA).sum()
+        if significant.any():
+            voxel = np.argwhere(mask)[np.nanargmin(tested.p)]
+            fields["Peak"] = (maps.header.grid.affine @ [*voxel, 1])[:3]
         results = {
             fields["Test"]: tested.statistic,
             "thresholded": np.where(significant, tested.statistic, np.nan),

@@ -73,7 +73,8 @@ def _signed(cell: str | None) -> str | float | None:
 
 def _write_fits(study: Study, stage: Path) -> tuple[dict[str, list[str]], list[str]]:
     """Return the flags of each scan, and warnings."""
-    flags, warnings, blocks = defaultdict(list), [], []
+    flags: dict[str, list[str]] = defaultdict(list)
+    warnings, blocks = [], []
     for analysis in study.analyses:
         fits, kind = assess_fits(analysis), analysis.kind
         own = {"model": kind.model, "seg": kind.seg, "pvc": kind.pvc}
@@ -100,7 +101,7 @@ def _write_scans(study: Study, flags: Mapping[str, list[str]], stage: Path) -> l
         ", ".join(dict.fromkeys(["motion"] * (moved > MAX_MOTION) + flags.get(scan.name, [])))
         for scan, moved in zip(scans, motion, strict=True)
     ]
-    columns = _identifiers(study, scans) | {
+    columns: dict[str, Any] = _identifiers(study, scans) | {
         "status": [scan.status for scan in scans],
         "reason": [scan.reason for scan in scans],
         "models": [", ".join(model for model in MODELS if model in scan.files) for scan in scans],
@@ -117,7 +118,8 @@ def _write_scans(study: Study, flags: Mapping[str, list[str]], stage: Path) -> l
 def _write_long(study: Study, model: str, stage: Path) -> None:
     analyses = [analysis for analysis in study.analyses if analysis.kind.model == model]
     results = dict.fromkeys(title for analysis in analyses for title in analysis.columns)
-    blocks, units = [], {}
+    blocks = []
+    units: dict[str, str] = {}
     for analysis in analyses:
         rows, _ = np.nonzero(analysis.present)
         identifiers = _identifiers(study, analysis.scans)

@@ -1,12 +1,13 @@
-"""The first and last steps of the group level."""
+"""The steps of the group level that call on several of its modules."""
 
 from pathlib import Path
 
 from bids_petquant.core.settings import Settings
 from bids_petquant.group.agreement import plan_comparisons
 from bids_petquant.group.folder import publish
+from bids_petquant.group.map_series import find_maps
 from bids_petquant.group.retest import plan_pairs
-from bids_petquant.group.statistics import plan_tests
+from bids_petquant.group.statistics import plan_tests, read_request
 from bids_petquant.group.study import Study, read_study
 
 
@@ -16,6 +17,16 @@ def gather(settings: Settings) -> Study:
     for plan in (plan_tests, plan_pairs, plan_comparisons):
         plan(study, settings)
     return study
+
+
+def write_maps(study: Study, settings: Settings, stage: Path) -> list[str]:
+    """Write the group's maps to `stage`, and return warnings."""
+    found, warnings = find_maps(study, settings)
+    for series, files in found.items():
+        from bids_petquant.group.maps import summarise  # a study without maps is spared numba
+
+        warnings += summarise(series, files, read_request(study, settings), settings, stage)
+    return warnings
 
 
 def publish_group(study: Study, stage: Path, folder: Path, **warned: list[str]) -> list[str]:

@@ -163,6 +163,8 @@ def _map_sections(contents: Contents) -> list[Section]:
             series[result.title, result.fields["Space"], result.fields["Denoised"]].append(result)
     parts: dict[str, dict[str, Markup]] = defaultdict(dict)
     for title, space, denoised in sorted(series, key=lambda key: key[1:]):
-        maps = guarded("The maps", group_figures.voxel_maps, series[title, space, denoised])
+        from bids_petquant.reports.group_maps import voxel_maps  # as slow to import as numba
+
+        maps = guarded("The maps", voxel_maps, series[title, space, denoised])
         parts[title][f"{space}, denoised" if denoised else space] = maps
     return [Section(f"{title} · maps", "", own) for title, own in parts.items()]

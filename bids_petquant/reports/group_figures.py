@@ -11,7 +11,6 @@ from bids_petquant.reports.charts import GREY, Chart, Rule, Series, charts
 from bids_petquant.reports.group_files import MOST_REGIONS, Result
 from bids_petquant.reports.page import facts, figure, join, number
 from bids_petquant.reports.tables import Column, table
-from bids_petquant.reports.viewer import Layer, map_viewer
 
 ALPHA = 0.05
 _MOST_POINTS = 5000
@@ -25,6 +24,8 @@ def points(
     """The finite points of ``(n_regions, n_scans)`` arrays; a random sample if there are many."""
     found = np.argwhere(np.isfinite(x + y))
     if len(found) > _MOST_POINTS:
+        sampled = f"({_MOST_POINTS:,} of {len(found):,} points, drawn at random)"
+        style["label"] = f"{style.get('label', '')} {sampled}".strip()
         found = np.random.default_rng(0).choice(found, _MOST_POINTS, replace=False)
     names = [f"{scans[scan]}, {regions[region]}" for region, scan in found]
     return Series(x[*found.T], y[*found.T], names=names, **style)
@@ -96,7 +97,8 @@ def _against(wide: Result, used: Array, name: str, levels: list[str]) -> Chart:
     return Chart(name, wide.quantity, [series], categories=levels)
 
 
-def _correction(fields: dict[str, Any]) -> str:
+def correction(fields: dict[str, Any]) -> str:
+    """What the corrected p controls."""
     if fields["Correction"] == "fdr":
         return "the false discovery rate"
     return f"the family-wise error, by {fields['Permutations']:,} permutations"
@@ -149,47 +151,7 @@ def _contrast(stats: Result, contrast: dict[str, Any], brain: Array) -> Markup:
     bars = ", with 95% confidence intervals (uncorrected)" if test == "t" else ""
     caption = (
         f"The brain regions with the smallest p{bars}. The corrected p controls "
-        f"{_correction(stats.fields)} over all of this contrast's regions."
+        f"{correction(stats.fields)} over all of this contrast's regions."
     )
     listed = fold(f"All {len(names)} regions", table(filled(columns), flagged=found))
     return figure(contrast["Contrast"], caption, facts(summary), charts(chart)) + listed
-
-
-def voxel_maps(maps: Sequence[Result]) -> Markup:
-    """The mean, SD and test maps of one series."""
-    order = ("mean", "sd", "thresholded", "t", "F", "effect")
-    shown = [result for result in maps if result.fields["Statistic"] in order]
-    shown.sort(
-        key=lambda m: (
-            "Contrast" in m.fields,
-            m.path.name.split("_stat-")[0],
-            order.index(m.fields["Statistic"]),
-        )
-    )
-    first, means = shown[0].fields, [m.path for m in shown if m.fields["Statistic"] == "mean"]
-    caption = "The mean and SD are of the voxels that more than half of the scans have."
-    tests = {m.fields["Contrast"]: m.fields for m in shown if "Contrast" in m.fields}
-    if tests:
-        caption += (
-            f" Significant means a p below {ALPHA} after control of "
-            f"{_correction(shown[-1].fields)}; the grey image behind is the mean."
-        )
-    summary = {
-        name: f"{fields['VoxelsSignificant']:,} of {fields['VoxelsTested']:,} voxels significant"
-        for name, fields in tests.items()
-    }
-    background = means[0] if tests and means else None
-    viewer = map_viewer([_layer(result) for result in shown], background=background)
-    return figure(f"{first['Parameter']} at each voxel", caption, facts(summary), viewer)
-
-
-def _layer(result: Result) -> Layer:
-    fields, statistic = result.fields, result.fields["Statistic"]
-    if "Contrast" not in fields:
-        of = f"{len(fields['Scans'])} scans{(', ' + fields['Condition']).removesuffix(', all')}"
-        name = f"{'Mean' if statistic == 'mean' else 'SD'} of {of}"
-        return Layer(name, result.path, fields["Parameter"], result.unit, scale=statistic)
-    test = fields["Test"]
-    what = f"{test} where significant" if statistic == "thresholded" else statistic
-    quantity = f"Effect on {fields['Parameter']}" if statistic == "effect" else test
-    return Layer(f"{fields['Contrast']}, {what}", result.path, quantity, result.unit, test == "t")

@@ -43,8 +43,8 @@ def _compute(settings: Settings, folder: Path) -> list[str]:
 
 
 def _run_graph(settings: Settings, scratch: Path, folder: Path) -> list[str]:
-    from bids_petquant.group import agreement, maps, retest, statistics, tables
-    from bids_petquant.interfaces.group import gather, publish_group
+    from bids_petquant.group import agreement, retest, statistics, tables
+    from bids_petquant.interfaces.group import gather, publish_group, write_maps
     from bids_petquant.workflows.graph import Graph
 
     graph, stage = Graph("group", scratch), scratch / "stage"
@@ -54,7 +54,7 @@ def _run_graph(settings: Settings, scratch: Path, folder: Path) -> list[str]:
         "linear_model": statistics.write_statistics,
         "test_retest": retest.write_retest,
         "model_agreement": agreement.write_agreement,
-        "maps": maps.write_maps,
+        "maps": write_maps,
     }.items():
         steps[name] = graph.add(function, name, study=study, settings=settings, stage=stage)
     graph.add(publish_group, study=study, stage=stage, folder=folder, **steps)

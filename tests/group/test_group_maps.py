@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import nibabel as nib
@@ -5,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bids_petquant.group.maps import write_maps
 from bids_petquant.group.study import read_study
+from bids_petquant.interfaces.group import write_maps
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -71,6 +72,8 @@ def test_a_planted_spot_is_found_and_t_equals_scipy(study, correction):
     np.testing.assert_allclose(load(study, "*stat-t_"), expected, atol=1e-4)
     found = np.isfinite(load(study, "*stat-thresholded"))
     assert found[spot].all()
+    peak = json.loads(next(study.group.glob("*stat-t_statmap.json")).read_text())["Peak"]
+    assert spot[*(np.divide(peak, LAS.diagonal()[:3]).astype(int))]
     assert found[~spot].sum() <= (correction == "fdr")
     assert load(study, "*stat-effect")[spot].mean() == pytest.approx(-0.8, abs=0.1)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
-from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.anova import AnovaRM, anova_lm
 
 from benchmarks.validation.group_level import false_positive_rates, hypotheses
 from bids_petquant.core.errors import DataError, UsageError
@@ -99,6 +99,15 @@ def test_a_paired_design_with_gaps_equals_a_model_with_each_participant_s_interc
     fit = smf.ols("y ~ session + dose + C(sub)", visits).fit()
     tested = one(visits, "session + dose", "session: drug - baseline", paired=True)
     assert tested.p == pytest.approx(fit.pvalues["session[T.drug]"])
+
+
+def test_two_factors_within_participants_equal_a_repeated_measures_anova(visits):
+    table = visits.merge(pd.DataFrame({"rec": ["fbp", "osem"]}), how="cross")
+    table["y"] += np.random.default_rng(7).normal(0, 0.01, len(table))
+    expected = AnovaRM(table, "y", "sub", ["session", "rec"]).fit().anova_table["Pr > F"]
+    found = hypotheses(table, "session*rec", paired=True).values()
+    p = [evaluate(hypothesis, table[["y"]].to_numpy()).p[0] for hypothesis in found]
+    assert p == pytest.approx(expected.tolist())
 
 
 def test_copies_of_a_scan_add_no_evidence(visits):
