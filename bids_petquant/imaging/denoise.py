@@ -7,7 +7,7 @@ filter on the components jointly, whose covariance is that of the neighbourhood.
 strong first component shows clearly therefore survives in the weak ones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,11 +39,15 @@ LONGEST_WAVE = 0.3
 WINDOW = 1.6
 """The SD in voxels of the neighbourhood, or a quarter of the band's wavelength if that is more."""
 
-STANDS_OUT = 4.0
+STANDS_OUT = 3.0
 """A local variance this many times the noise's is signal, however rare it is in the image."""
 
-ITERATIONS = 3
+ITERATIONS = 5
 """Steps of expectation-maximisation from the whole image's covariance towards the local one."""
+
+DROP, KEEP = 0.2, 0.65
+"""Wiener gains are stretched so that these become 0 and 1. Signal of twice the noise's power then
+passes whole: a plain Wiener filter would take a third of such a lesion's contrast."""
 
 
 def denoise(
@@ -247,7 +251,9 @@ def _add_wiener(
             moments[:, i, j] = moments[:, j, i] = along_axes(down, masked * images[j])[near] / level
 
     map_threads(measure, range(n))
-    typical = _excess(np.average(moments, axis=0, weights=weight[near]), 1.0) + 0.05 * np.eye(n)
+    # A variance that started at zero could never grow, so each starts a little above it.
+    average = np.average(moments, axis=0, weights=weight[near])
+    typical = _of_eigenvalues(average, lambda e: np.maximum(e - 1, 0.05))
     gains = np.concatenate(map_chunks(lambda c: _gains(moments[c], typical), len(moments), 2048))
 
     def apply(i: int) -> None:
@@ -266,16 +272,17 @@ def _gains(moments: Array, typical: Array) -> Array:
     `typical` one, with whatever stands out added, and stops after a few steps.
     """
     unit = np.eye(len(typical))
-    gains = unit - np.linalg.inv(typical + _excess(moments, STANDS_OUT) + unit)
+    signal = typical + _of_eigenvalues(moments, lambda e: np.maximum(e - STANDS_OUT, 0))
     for _ in range(ITERATIONS):
-        gains = unit - np.linalg.inv(gains @ moments @ gains + gains + unit)
-    return gains
+        gains = unit - np.linalg.inv(signal + unit)
+        signal = gains @ moments @ gains + gains
+    return _of_eigenvalues(signal, lambda e: np.interp(e / (e + 1), (DROP, KEEP), (0, 1)))
 
 
-def _excess(moments: Array, level: float) -> Array:
-    """Symmetric matrices with `level` taken from their eigenvalues, down to zero."""
-    values, vectors = np.linalg.eigh(moments)
-    return (vectors * np.maximum(values - level, 0)[..., None, :]) @ vectors.mT
+def _of_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
+    """Symmetric matrices with `function` applied to their eigenvalues."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * function(values)[..., None, :]) @ vectors.mT
 
 
 def _rebuild(

@@ -22,11 +22,11 @@ SHELLS = (1.0, 2.0)
 """Unlabelled voxels form shells out to these distances from the labels, in FWHMs. A thinner shell
 could not be told from its neighbours, and nothing spills in from beyond the last."""
 
-PATCH = 4.0
-"""Shells are cut into patches this many FWHMs wide, as sinuses, scalp and CSF differ."""
+PATCH = 1.5
+"""Shells are cut into patches this many FWHMs wide, as unlabelled tissues differ."""
 
-MAX_PATCHES = 500
-"""In each shell: patches grow beyond this number, which bounds the cost."""
+MAX_PATCHES = 400
+"""In each shell, roughly: patches grow to stay within this number, which bounds the cost."""
 
 VOXEL_WIDTHS = (2, 1, 0)
 """How many times a voxel's own width may add to the blur. Once comes from labels whose edges were

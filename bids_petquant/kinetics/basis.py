@@ -80,7 +80,10 @@ def basis_solver(
         r1 = direct - amplitude * at_peak(overlap)
         coefficients = np.array([amplitude, rate, r1][: 2 + with_reference])
 
-        status = plausibility(volume_ratio(coefficients), area_ratio @ block)
+        ratio, seen = volume_ratio(coefficients), area_ratio @ block
+        status = plausibility(ratio, seen)
+        # At the slowest rate it is the bound, not the data, that stops a large value from growing.
+        status[(position <= 0) & (ratio > 2 * seen)] = Status.IMPLAUSIBLE
         on_bound = (position <= 0) | (position >= N_BASES - 1)
         status[on_bound & (status == Status.OK)] = Status.ON_BOUND
         alike = height**2 <= EXACT * direct**2 * (weights @ reference**2)

@@ -40,8 +40,8 @@ class Solution(NamedTuple):
     """From the smoothed curves to ``(p, n_frames, m or 1)``: each coefficient by each frame."""
     curves: Callable[[], Array]
     """``(n_frames, m)`` model curves, NaN in frames that are not described."""
-    bias: Callable[[Array, Array], Array] | None = None
-    """From the smoothed curves and their variance to the ``(p, m)`` shift that noise causes. Where
+    bias: Callable[[Array], Array] | None = None
+    """From each frame's variance to the ``(p, m)`` shift of the coefficients by noise. Where
     it rivals the scatter it belongs in the error, or intervals would miss the noise-free value."""
     variance: Callable[[], Array] | None = None
     """``(n_frames, m)`` noise, for a model that measures it better than `NoiseModel` does."""
@@ -206,7 +206,7 @@ def _standard_errors(
     )
     covariance = np.einsum("pfm,qfm->pqm", gradient * variance, gradient)
     if solution.bias is not None:
-        bias = solution.bias(smooth, variance)
+        bias = solution.bias(variance)
         covariance += bias * bias[:, None]
     # A complex step differentiates plain arithmetic exactly, whatever the scale.
     step = 1e-100

@@ -59,9 +59,7 @@ def logan_plot(
         lines = least_squares_lines(x, y, w)
         line, r, n_points = lines[:2], lines[2], lines[3]
         if regression == "lsc":
-            # On a straight plot York's weights are singular, and every regression agrees.
-            bent = r < 1 - EXACT
-            line = np.where(bent, york_lines(x, y, x, y, r, np.where(bent, line[0], np.nan)), line)
+            line = _least_squares_cubic(x, y, line, r)
         slope, intercept = line
         status = plausibility(slope, area[-1] / x_top[-1])
         status[np.isnan(slope)] = Status.NOT_CONVERGED
@@ -85,8 +83,8 @@ def logan_plot(
             level = np.where(through_origin, block[late], (area - slope * x_top) / intercept)
             return _in_frames(level, late, len(frames))
 
-        def bias(smooth: Array, variance: Array) -> Array:
-            return _attenuation(x, w, variance[late] / smooth[late] ** 2) * intercept
+        def bias(variance: Array) -> Array:
+            return np.nan_to_num(line - _least_squares_cubic(x, y, line, r))
 
         return Solution(line, status, gradient, curves, bias if regression == "ols" else None)
 
@@ -190,7 +188,15 @@ def multilinear(
             level = design @ coefficients[:-1] + coefficients[-1] * (integral @ block) / root
             return _in_frames(level, late, len(frames))
 
-        return Solution(coefficients, status, gradient, curves)
+        def bias(variance: Array) -> Array:
+            # Each frame's noise enters ∫C as well as the residual, and the two are correlated.
+            shared = np.array([(remainder * part).sum(axis=0) for part in (select, integral)])
+            with_curve, with_integral = shared @ variance
+            shift = (with_curve - last * with_integral) / zz
+            shift[collinear] = 0
+            return np.concatenate([-of_integral * shift, shift[None]])
+
+        return Solution(coefficients, status, gradient, curves, bias)
 
     return fit_curves(frames, tacs, solve, name, weights=w, info=info, **keywords)
 
@@ -201,20 +207,11 @@ def plausibility(volume: Array, area_ratio: Array) -> Array:
     return np.where(plausible, np.uint8(Status.OK), np.uint8(Status.IMPLAUSIBLE))
 
 
-def _attenuation(x: Array, weights: Array, relative_variance: Array) -> Array:
-    """``(2, m)``: the bias of an ordinary Logan fit's slope and intercept, over its intercept.
-
-    A relative error e in a frame moves its point by -e x along the x axis and -e intercept off the
-    line. The two are correlated, which tilts the line about its centre.
-    """
-    used = np.isfinite(x)
-    x, w = np.where(used, x, 0), weights[:, None] * used
-    centre = (w * x).sum(axis=0) / w.sum(axis=0)
-    tilt = (w * x * relative_variance).sum(axis=0) / (w * (x - centre) ** 2).sum(axis=0)
-    tilt *= 1 - 2 / used.sum(axis=0)
-    # The fitted intercept has itself shrunk, by a factor that noise could otherwise take to zero.
-    tilt /= np.maximum(1 - centre * tilt, 0.5)
-    return np.array([tilt, -centre * tilt])
+def _least_squares_cubic(x: Array, y: Array, line: Array, r: Array) -> Array:
+    """``(2, m)`` lines, iterated from the ordinary `line`, with errors relative to x and y."""
+    # On a straight plot York's weights are singular, and every regression agrees.
+    bent = r < 1 - EXACT
+    return np.where(bent, york_lines(x, y, x, y, r, np.where(bent, line[0], np.nan)), line)
 
 
 def _in_frames(values: Array, rows: Array, n_frames: int) -> Array:

@@ -49,7 +49,7 @@ def estimate_k2prime(
         For the record only.
     """
     reference = reference_curve(frames, reference)
-    pools = pool_regions(frames, tacs, volumes, eligible, baseline=reference @ frames.duration)
+    pools = pool_regions(frames, tacs, volumes, eligible, float(reference @ frames.duration))
     fit = mrtm1(frames, pools.highest, reference, errors=True)
     value, error = float(fit["k2prime"]), float(fit.se["k2prime"])
     least_binding, most_error = MIN_BINDING, MAX_RELATIVE_ERROR

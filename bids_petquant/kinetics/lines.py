@@ -93,13 +93,14 @@ def york_lines(x: Array, y: Array, sd_x: Array, sd_y: Array, r: Array, start: Ar
         size = min(TILE - active, n_sets - waiting)
         for i in range(n_points):
             for s in range(size):
-                j, k = np.uint64(waiting + s), np.uint64(active + s)
+                # Unsigned indices need no check for wrapping, which would stop vectorisation.
+                j, to = np.uint64(waiting + s), np.uint64(active + s)
                 used = abs(x[i, j]) < np.inf
-                points[i, 0, k] = x[i, j] if used else 0.0
-                points[i, 1, k] = y[i, j] if used else 0.0
-                points[i, 2, k] = sd_x[i, j] ** 2 if used else 0.0
-                points[i, 3, k] = sd_y[i, j] ** 2 if used else 1e100
-                points[i, 4, k] = r[j] * abs(sd_x[i, j] * sd_y[i, j]) if used else 0.0
+                points[i, 0, to] = x[i, j] if used else 0.0
+                points[i, 1, to] = y[i, j] if used else 0.0
+                points[i, 2, to] = sd_x[i, j] ** 2 if used else 0.0
+                points[i, 3, to] = sd_y[i, j] ** 2 if used else 1e100
+                points[i, 4, to] = r[j] * abs(sd_x[i, j] * sd_y[i, j]) if used else 0.0
         for s in range(size):
             state[0, active + s] = start[waiting + s]
             state[1, active + s] = state[2, active + s] = np.nan

@@ -73,8 +73,8 @@ def sudden_steps(frames: Frames, curve: Array) -> Array:
     """The frames at whose start a regional curve jumps in a way that tissue cannot.
 
     A jump is the change between two frames beyond what the slopes on either side predict. It
-    counts if it exceeds `MIN_STEP` and is far outside the curve's other jumps. Head motion and
-    faults in reconstruction cause such steps.
+    is a step if it exceeds `MIN_STEP` and, for its frame's noise, is far outside the other jumps.
+    Head motion and faults in reconstruction cause such steps.
     """
     late = np.flatnonzero((frames.mid >= SETTLED) & (curve > 0))
     if len(late) < 6:
@@ -85,4 +85,5 @@ def sudden_steps(frames: Frames, curve: Array) -> Array:
     jumps = np.abs(slopes - np.nanmedian(around, axis=1)) * interval
     # Over a gap or a long frame the trend itself is uncertain.
     limit = MIN_STEP * np.maximum(interval / 10, 1)
-    return late[1:][jumps > np.maximum(limit, 5 * np.percentile(jumps, 70))]
+    scores = jumps * np.sqrt(frames.weights("counts") * curve.clip(0))[late[1:]]
+    return late[1:][(jumps > limit) & (scores > 6 * np.percentile(scores, 70))]

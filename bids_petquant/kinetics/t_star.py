@@ -68,9 +68,9 @@ def pool_regions(
     top = area[rows[0]]
     if volumes is not None:
         running = np.cumsum(size[rows])
-        enough = max(enough, np.searchsorted(running, POOL_VOLUME) + 1)
+        enough = max(enough, int(np.searchsorted(running, POOL_VOLUME)) + 1)
         # A speck of a region, perhaps a vessel or noise, must not set the standard.
-        top = area[rows[min(np.searchsorted(running, POOL_VOLUME / 10), len(rows) - 1)]]
+        top = area[rows[min(int(np.searchsorted(running, POOL_VOLUME / 10)), len(rows) - 1)]]
     members = rows[:enough][area[rows[:enough]] >= min(top, (top + baseline) / 2)]
     highest, everything = (np.average(tacs[r], axis=0, weights=size[r]) for r in (members, rows))
     return Pools(highest, members, everything)
