@@ -43,9 +43,11 @@ def test_a_read_only_installation_with_no_home_and_no_network(
     (tmp_path / "home").mkdir(mode=0o555)
     arguments = study.arguments(*(option for option in options if option != "--no-report"))
     variables = {"HOME": tmp_path / "home", "TMPDIR": temporary, "PYTHONPATH": package.parent}
+    # A site's choice of BLAS routines changes the last digits.
+    kept = {name: os.environ[name] for name in ("PATH", "OPENBLAS_CORETYPE") if name in os.environ}
     ran = subprocess.run(
         [*unprivileged, sys.executable, "-c", OFFLINE, *arguments],
-        env=variables | {"PATH": os.environ["PATH"]},
+        env=variables | kept,
         cwd=tmp_path / "home",
         capture_output=True,
         text=True,
