@@ -6,6 +6,7 @@ from scipy import ndimage
 from bids_petquant.imaging.masks import mean_image
 from bids_petquant.imaging.regions import region_curves
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA
+from bids_petquant.kinetics.convolution import FramedCurve
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import arrival
@@ -14,7 +15,9 @@ SMOOTHING_FWHM = 4.5
 """In mm: less than a sinus is wide, and enough to quieten single voxels."""
 _BRIGHTEST_MM3 = 2500.0
 """A small part of the large vessels in any field of view."""
-_PAST_PEAK = 1.0
+_TRANSIT = 10 / 60
+"""Minutes from the carotid arteries to the sinuses."""
+_PAST_PEAK = 1.5
 """Minutes: by then the bolus has passed through arteries and veins alike."""
 _TISSUE_WINDOW = 6.0
 """Minutes: short enough for all tissues to have much the same shape of curve."""
@@ -36,26 +39,32 @@ def bolus_weights(
 ) -> Array:
     """Frame weights that average the first pass and cancel the curve `tissue`.
 
-    A plain mean over the whole pass suits counting noise, and gives a late, wide venous bolus the
-    same value as a sharp arterial one. `search` masks where the vessels may be.
+    A mean over the whole pass suits counting noise. It is tilted towards later frames, just so far
+    that a late venous bolus gives the same value as an early arterial one. `search` masks where
+    the vessels may be.
     """
     start = arrival(frames, tissue)
     count = int(np.clip(_BRIGHTEST_MM3 / voxel_size.prod(), 1, search.sum()))
-    weights = _window(frames, tissue, start, start + 0.5 + _PAST_PEAK)
+    flat = _windows(frames, tissue, start, start + _PAST_PEAK)[0]
     for _ in range(2):
-        image = smooth(weighted_sum(data, weights), voxel_size)
+        image = smooth(weighted_sum(data, flat), voxel_size)
         brightest = search & (image >= np.partition(image[search], -count)[-count])
-        early = data[..., : np.searchsorted(frames.mid, start + _TISSUE_WINDOW) + 1]
-        blood = region_curves(early, brightest, [1])[0][0]
-        peak = max(start, frames.mid[np.argmax(blood - tissue[: len(blood)])])
-        weights = _window(frames, tissue, start, peak + _PAST_PEAK)
-    return weights
+        blood = region_curves(data, brightest, [1])[0][0]
+        early = frames.start < start + _TISSUE_WINDOW
+        peak = max(start, frames.mid[np.argmax((blood - tissue)[early])])
+        flat, ramp = _windows(frames, tissue, start, peak + _PAST_PEAK)
+    time, values = frames.interpolate(blood)
+    change = blood - FramedCurve.of(frames, time - _TRANSIT, values).means()
+    tilt = -(flat @ change) / (ramp @ change) if ramp @ change > 0 else 0.0
+    return flat + np.clip(tilt, 0, 1) * ramp
 
 
-def _window(frames: Frames, tissue: Array, start: float, end: float) -> Array:
-    first = (frames.start >= start) & ((frames.mid <= end + 1e-9) | (frames.start == start))
+def _windows(frames: Frames, tissue: Array, start: float, end: float) -> Array:
+    """Weights that are flat over the first pass, and that rise over it. Both cancel `tissue`."""
+    first = (frames.end > start - _TRANSIT) & (frames.mid <= end + 1e-9) | (frames.start == start)
     after = min(np.flatnonzero(first)[-1] + 1, len(frames) - 1)
     later = (frames.start >= frames.start[after]) & (frames.start < end + _TISSUE_WINDOW)
     later[after] = True
-    added, taken = frames.duration * first, frames.duration * later
-    return (added - taken * (added @ tissue) / (taken @ tissue)) / added.sum()
+    flat, taken = frames.duration * first / (frames.duration @ first), frames.duration * later
+    added = np.array([flat, flat * (frames.mid - flat @ frames.mid) / (frames.duration @ first)])
+    return added - np.outer(added @ tissue, taken / (taken @ tissue))

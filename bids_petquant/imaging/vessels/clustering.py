@@ -79,7 +79,7 @@ def find_vessels(
         raise DataError("--vessel-mask holds no voxel within the scan; check its space")
     tissue = region_curves(data, brain, [1])[0][0]
     # Sinuses lie on the brain's surface, where a mask of a head with a faint scalp ends.
-    inside = _grown(head if mask is None else mask, size, np.max(fwhm))
+    inside = grown(head if mask is None else mask, size, np.max(fwhm))
     if mask is None:
         rim = int(np.ceil(fwhm[2] / size[2]))  # end slices have few counts
         inside[..., :rim] = inside[..., -rim:] = False
@@ -103,7 +103,7 @@ def stc_curve(
     size, fwhm = voxel_size_of(affine), np.asarray(fwhm, float)
     kernels = gaussian_kernels(fwhm, size)
     # Voxels further than this from the mask do not change those in it.
-    pieces, _ = ndimage.label(_grown(mask, size, 2 * fwhm.max()))
+    pieces, _ = ndimage.label(grown(mask, size, 2 * fwhm.max()))
     parts = [(box, mask[box], pieces[box] == i) for i, box in _numbered(pieces)]
 
     def correct(frame: int) -> Array:
@@ -122,7 +122,7 @@ def _numbered(pieces: Array) -> enumerate[tuple[slice, ...]]:
     return enumerate(ndimage.find_objects(pieces), 1)
 
 
-def _grown(mask: Array, voxel_size: Array, reach: float) -> Array:
+def grown(mask: Array, voxel_size: Array, reach: float) -> Array:
     return ndimage.maximum_filter(mask, 2 * np.ceil(reach / voxel_size).astype(int) + 1)
 
 

@@ -1,0 +1,131 @@
+"""The robust variant's vessel curve: vessels fitted as tubes, then read in every frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from bids_petquant.core.errors import DataError
+from bids_petquant.core.threads import map_threads
+from bids_petquant.imaging.stc import FWHM_PER_SIGMA
+from bids_petquant.imaging.vessels import tube
+from bids_petquant.imaging.vessels.clustering import Vessels, grown, voxel_size_of
+from bids_petquant.imaging.vessels.course import read_segment
+from bids_petquant.imaging.vessels.noise import noise_correlation
+from bids_petquant.imaging.vessels.scale import Scale, fit_scale
+from bids_petquant.imaging.vessels.segments import Grid, Ridges
+from bids_petquant.kinetics.fit import Array
+from bids_petquant.kinetics.frames import Frames
+from bids_petquant.kinetics.stare.vessel_curve import REMEDY, VesselCurve, check_plausible
+
+_LARGEST_ERROR = 0.25
+_READ_SEGMENTS = 40
+"""The strongest are read in each frame; the thinner rest serve only to measure the blur."""
+_SIZE_ERROR = 0.04
+"""Relative error in the cross-sections that no fit shows: vessels are not quite such tubes."""
+_SPILL_ERROR = 0.03
+"""Of the brain's activity: the spill that is misjudged in the same way all along a sinus."""
+
+
+def tube_curve(
+    data: Array,
+    affine: Array,
+    frames: Frames,
+    fwhm: Sequence[float] | Array,
+    vessels: Vessels,
+    *,
+    stc: VesselCurve | None = None,
+) -> VesselCurve:
+    """Whole blood in each frame, and the covariance of its errors.
+
+    Parameters
+    ----------
+    data : (X, Y, Z, n_frames)
+    fwhm : (3,) the stated resolution in mm, which the fit refines
+    stc : the curve of the published method, to be compared in ``info``
+    """
+    size, fwhm = voxel_size_of(affine), np.asarray(fwhm, float)
+    grid = Grid(vessels.candidates, size, fwhm)
+    scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
+    mean, covariance = _read_tubes(data, grid, scale, vessels.tissue)
+    check_plausible(frames, mean, vessels.tissue)
+    area = frames.duration @ mean
+    error = float(np.sqrt(frames.duration @ covariance @ frames.duration) / area)
+    if error > _LARGEST_ERROR:
+        raise DataError(
+            f"the vessels are too faint to give the blood's activity (its area is uncertain by "
+            f"{error:.0%}); {REMEDY}"
+        )
+    variance = grid.blur * np.exp(2 * scale.shared[1]) - grid.size**2 / 12
+    info = vessels.info | {
+        "Anchor": "tubes",
+        "VesselSegments": len(scale.segments),
+        "VesselDiameter": float(
+            np.median([2 * tube.radius(s.parameters(scale.shared)) for s in scale.segments])
+        ),
+        "StatedFWHM": fwhm.tolist(),
+        "FittedFWHM": (FWHM_PER_SIGMA * np.sqrt(np.maximum(variance, 0))).tolist(),
+        "FittedHalo": float(scale.shared[2]),
+        "AreaRelativeError": error,
+    }
+    if stc is not None:
+        info["STCAreaRatio"] = float(frames.duration @ stc.mean / area)
+    return VesselCurve(mean, covariance=covariance, info=info)
+
+
+def _fit_tubes(
+    data: Array, frames: Frames, fwhm: Array, size: Array, grid: Grid, vessels: Vessels
+) -> Scale:
+    usable = grid.take(_measured(data, vessels, int(np.ceil(fwhm[2] / 2 / size[2])))) > 0.99
+    candidates, bolus = grid.take(vessels.candidates) > 0.4, grid.take(vessels.bolus)
+    # A first guess: the middle of the widest vessels, which blur has dimmed a little.
+    if not (candidates & usable).any():
+        raise _no_tubes()
+    smooth = ndimage.gaussian_filter(bolus, 1.5 / grid.size)[candidates & usable]
+    bolus /= 1.5 * np.percentile(smooth, 98)
+    after_bolus = int(np.flatnonzero(vessels.weights)[-1] + np.argmax(vessels.weights)) // 2
+    near = grown(candidates, grid.size, grid.radius) & usable
+    correlation = noise_correlation(data, frames, grid, vessels.tissue, after_bolus, near)
+    scale = fit_scale(Ridges(grid, bolus, candidates & usable, usable), bolus, correlation)
+    if scale is None:
+        raise _no_tubes()
+    return scale
+
+
+def _no_tubes() -> DataError:
+    return DataError(f"too few vessels look like tubes of blood to anchor STARE; {REMEDY}")
+
+
+def _measured(data: Array, vessels: Vessels, rim: int) -> Array:
+    """The voxels that the scanner saw in all frames, away from its ends."""
+    blank = vessels.bolus == 0
+    for frame in range(np.flatnonzero(vessels.weights)[-1], data.shape[3]):
+        blank |= data[..., frame] == 0
+    blank = np.pad(ndimage.binary_opening(blank, np.ones((3, 3, 1))), 1, constant_values=True)
+    parts = ndimage.label(blank)[0]
+    outside = parts == parts[0, 0, 0]
+    return ~ndimage.maximum_filter1d(outside, 2 * rim + 1, axis=2)[1:-1, 1:-1, 1:-1]
+
+
+def _read_tubes(data: Array, grid: Grid, scale: Scale, tissue: Array) -> tuple[Array, Array]:
+    """The segments' readings, pooled by their precision, and the covariance of the result."""
+    segments = sorted(scale.segments, key=lambda s: s.covariance[0, 0])[:_READ_SEGMENTS]
+    voxels = tuple(np.concatenate([segment.patch.voxels for segment in segments]).T)
+    curves = np.array(map_threads(lambda f: grid.take(data[..., f])[voxels], range(len(tissue))))
+    parts = np.split(curves.T / tissue.max(), np.cumsum([len(s.values) for s in segments])[:-1])
+    readings = map_threads(
+        lambda pair: read_segment(pair[0], scale.shared, pair[1], tissue / tissue.max()),
+        zip(segments, parts, strict=True),
+    )
+    blood, variance, surroundings = np.moveaxis(readings, 1, 0)
+    weights = np.array([min(segment.weight, 1) for segment in segments])[:, None] / variance
+    weights /= weights.sum(axis=0)
+    mean = (weights * blood).sum(axis=0)
+    excess = mean - (weights * surroundings).sum(axis=0)
+    scatter = weights * (blood - mean) / np.sqrt(np.maximum(1 - weights, 0.1))
+    covariance = (
+        scatter.T @ scatter
+        + np.outer(excess, excess) * (scale.covariance[0, 0] + _SIZE_ERROR**2)
+        + np.outer(tissue, tissue) * (_SPILL_ERROR / tissue.max()) ** 2
+    )
+    return mean * tissue.max(), covariance * tissue.max() ** 2
