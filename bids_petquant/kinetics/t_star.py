@@ -20,8 +20,9 @@ second, too little is left to fit voxels; past the third, too little to fit even
 
 MIN_FRAMES = 4
 
-DRIFT = 0.02
-"""The change with a later t* that counts as none: well under test-retest variation."""
+DRIFT, NOISY_DRIFT = 0.02, 0.04
+"""The change with a later t* that counts as none, well under test-retest variation; and the most
+that noise may excuse, or a noisy curve would hide a steady drift and get an early t*."""
 
 NEARBY_T_STAR = 1 / 3
 NEARBY_K2PRIME = 1 / 4
@@ -88,7 +89,8 @@ def choose_t_star(
     """The earliest frame start from which a later t* no longer changes the outcome.
 
     The rule looks at two pooled curves, of the highest regions and of all, and allows each a
-    change of `DRIFT` or two standard errors. If none passes, t* is the latest candidate.
+    change of `DRIFT` or two standard errors, up to `NOISY_DRIFT`. If none passes, t* is the latest
+    candidate.
 
     Parameters
     ----------
@@ -122,7 +124,9 @@ def choose_t_star(
     watched = "DVR" if outcome == "BPND" else outcome
     values = np.array([each[watched] for each in fits])
     errors = np.array([each.se[watched] for each in fits])
-    allowed = np.fmax(DRIFT * np.abs(values), 2 * errors)
+    allowed = np.clip(
+        np.nan_to_num(2 * errors), DRIFT * np.abs(values), NOISY_DRIFT * np.abs(values)
+    )
     n_candidates = max(int(np.searchsorted(tried, LATEST * frames.end[-1] + 1e-9)), 1)
     stable = [
         i
@@ -132,7 +136,7 @@ def choose_t_star(
     t_star = tried[stable[0] if stable else n_candidates - 1]
     record = {
         "Method": f"earliest time from which {watched} of pooled curves changes by at most "
-        f"{DRIFT:.0%} or two standard errors",
+        f"{DRIFT:.0%}, or two standard errors up to {NOISY_DRIFT:.0%}",
         "Stable": bool(stable),
         "Tried": tried,
         "HighestRegions": [json_number(value) for value in values[:, 0]],

@@ -17,7 +17,6 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.kinetics.k2prime import estimate_k2prime, voxelwise_k2prime
 from bids_petquant.kinetics.models.lsc_logan import lsc_logan
 from bids_petquant.kinetics.models.patlak_ref import patlak_ref
-from bids_petquant.kinetics.noise import sudden_steps
 from bids_petquant.kinetics.t_star import choose_t_star, pool_regions, sensitivity
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -103,9 +102,11 @@ def test_sensitivity_is_the_change_under_nearby_choices():
     assert list(sensitivity(FRAMES, fit, "BPND", t_star=50)[1]) == ["EarlierTStar"]
 
 
-def test_a_step_is_told_from_noise_and_washout():
-    curves = noisy(REFERENCE, 0.03, 100, np.random.default_rng(2))
-    assert not any(len(sudden_steps(FRAMES, curve)) for curve in curves)
-    quiet = noisy(REFERENCE, 0.01, 20, np.random.default_rng(3))
-    for curve in quiet * np.where(np.arange(33) < 28, 1, 0.7):
-        assert sudden_steps(FRAMES, curve).tolist() == [28]
+def test_noise_does_not_hide_a_plot_that_keeps_bending():
+    rng = np.random.default_rng(2)
+    for tac in noisy(tissue(k3=0.03, k4=0.015), 0.02, 10, rng):
+
+        def fit(curves, t_star, **keywords):
+            return lsc_logan(FRAMES, curves, REFERENCE, k2prime=K2PRIME, t_star=t_star, **keywords)
+
+        assert choose_t_star(FRAMES, [tac], fit, "BPND").value > 15

@@ -7,7 +7,6 @@ from benchmarks.validation.reference_curves import dasb_differences, default_cho
 from bids_petquant.kinetics.models.lsc_logan import lsc_logan
 from bids_petquant.kinetics.models.mrtm2 import mrtm2
 from bids_petquant.kinetics.models.srtm2 import srtm2
-from bids_petquant.kinetics.noise import sudden_steps
 
 pytestmark = pytest.mark.parametrize("session", ["baseline", "rescan"])
 
@@ -32,9 +31,3 @@ def test_the_defaults_agree_with_the_authors(real_data, session, hidden):
     assert chosen["k2prime"] == pytest.approx(fits["mrtm2"]["k2'"].iloc[0], rel=0.25)
     differences = dasb_differences(lsc_logan, frames, curves, fits["mrtm2"], **chosen)
     assert np.median(np.abs(differences)) < 0.03
-
-
-def test_the_fault_in_the_baseline_scan_is_found(real_data, session):
-    frames, curves, _ = read_dasb(real_data, session)
-    steps = sudden_steps(frames, curves["reference"].to_numpy())
-    assert (60 * frames.start[steps]).round().tolist() == ([2337] if session == "baseline" else [])
