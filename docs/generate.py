@@ -28,7 +28,9 @@ def options() -> str:
         if group.title != "options":
             rows = [(spelling(action), action.help or "") for action in group._group_actions]
             title = group.title or ""
-            sections.append(f"## {title[0].upper()}{title[1:]}\n\n{table(('Option', 'Meaning'), rows)}")
+            sections.append(
+                f"## {title[0].upper()}{title[1:]}\n\n{table(('Option', 'Meaning'), rows)}"
+            )
     return "\n\n".join(sections)
 
 

@@ -73,7 +73,7 @@ STARE_REGIONS = (
 _WHITE = re.compile(r"whitematter|^wm|^cc[a-z]|callosum|opticchiasm|centrumsemiovale")
 _NOT_BRAIN = re.compile(
     r"ventricle|inflatvent|csf|choroid|vessel|sinus|arter|carotid|vein|blood|skull|scalp"
-    r"|^air|extracerebral|^head|^neck|^background|^unknown"
+    r"|^air|extracerebral|^head$|^neck|^background|^unknown"
 )
 
 

@@ -33,7 +33,9 @@ def _model_label(value: str) -> str:
 
 def _absolute(path: Path, info: ValidationInfo) -> Path:
     """Paths in a config file are relative to that file."""
-    return ((info.context or {}).get("folder", Path()) / path.expanduser()).absolute()
+    path = (info.context or {}).get("folder", Path()) / path.expanduser()
+    # A link's own name is kept, since the name of what it points to may say nothing.
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 
 def _three(values: tuple[float, ...]) -> tuple[float, ...]:

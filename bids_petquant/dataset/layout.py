@@ -23,6 +23,7 @@ from bids_petquant.dataset.names import (
     Entities,
     applies,
     format_entities,
+    parse_entities,
     parse_name,
     pet_folder,
     read_metadata,
@@ -86,7 +87,9 @@ def check_name(root: Path, scan: RawScan) -> None:
     """Refuse a name that breaks BIDS's rules, since other files are matched by it."""
     expected = {k: v for k, v in scan.entities.items() if k in RAW_ENTITIES}
     name = format_entities(expected) + "_pet" + parse_name(scan.path).extension
-    if "sub" not in expected or root / pet_folder(expected) / name != scan.path:
+    if scan.path.suffix == ".gz" and scan.path.with_suffix("").exists():
+        raise InvalidBIDSError("the same image is also there as .nii; keep one", scan.path)
+    if root / pet_folder(expected) / name != scan.path:
         raise InvalidBIDSError(
             "the name does not follow sub-X[_ses-X][_task-X][_trc-X][_rec-X][_run-N]_pet, or "
             "disagrees with its folder; rename it, or pass --skip-bids-validation",
@@ -136,9 +139,12 @@ def index_scans(root: Path, subjects: Sequence[str | None] = ()) -> list[RawScan
     indexer = BIDSLayoutIndexer(index_metadata=False, ignore=[re.compile(f"^(?!({wanted})$)/.")])
     with warnings.catch_warnings(action="ignore"):
         layout = BIDSLayout(root, validate=False, indexer=indexer)
+    paths = sorted(Path(file).relative_to(layout.root) for file in layout.get_files())
+    # A file belongs to the participant and session of its folder, whatever its name says.
     found = [
-        RawScan(root / Path(file).relative_to(layout.root), parse_name(file).entities)
-        for file in sorted(layout.get_files())
+        RawScan(root / path, parse_name(path).entities | parse_entities("_".join(path.parts[:-2])))
+        for path in paths
+        if path.parent.name == "pet"
     ]
     # A sidecar stands for a scan only if no other file inherits from it.
     images = {scan.name: scan for scan in found if parse_name(scan.path).extension in NIFTI}

@@ -24,11 +24,14 @@ def mean_image(data: Array, weights: Array) -> Array:
     return mean
 
 
-def head_mask(mean: Array, voxel_size: Sequence[float] | Array) -> Array:
-    """The head with its scalp and neck, from a 3-D mean image; `voxel_size` is in mm."""
+def head_mask(mean: Array, voxel_size: Sequence[float] | Array, every_part: bool = False) -> Array:
+    """The head with its scalp and neck, from a 3-D mean image; `voxel_size` is in mm.
+
+    With `every_part`, active objects that are not joined to it are kept.
+    """
     smooth, _ = _coarse(mean, voxel_size)
-    head = _largest(smooth > _HEAD_FRACTION * _tissue_level(smooth))
-    return _fine(_fill(head), mean.shape)
+    head = smooth > _HEAD_FRACTION * _tissue_level(smooth)
+    return _fine(_fill(head if every_part else _largest(head)), mean.shape)
 
 
 def brain_mask(mean: Array, voxel_size: Sequence[float] | Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from bids_petquant.core.anatomy import tissue
 from bids_petquant.core.errors import DataError
 from bids_petquant.core.fingerprint import fingerprint
+from bids_petquant.dataset.atlas import Atlas, load_atlas
 from bids_petquant.dataset.images import Header, read_header, read_labels, read_volume
 from bids_petquant.dataset.writing import atomically, locked
 from bids_petquant.imaging.resample import Chain, Volume, invert, resample_labels, resample_map
@@ -18,7 +19,6 @@ from bids_petquant.interfaces.stage import Stage
 from bids_petquant.planning.plan import Anatomy, Labels
 
 if TYPE_CHECKING:
-    from bids_petquant.dataset.atlas import Atlas
     from bids_petquant.imaging.registration import Registration
 
 _TEMPLATE_VOXEL = 2.0  # mm: maps in a template's space are no finer than this needs
@@ -34,14 +34,12 @@ class Alignment:
     scores: dict[str, float] = field(default_factory=dict)
 
 
-def read_atlas(anatomy: Anatomy) -> "Atlas":
-    from bids_petquant.dataset.atlas import load_atlas
-
+def read_atlas(anatomy: Anatomy) -> Atlas:
     assert anatomy.atlas
     return load_atlas(anatomy.atlas, anatomy.atlas_names)
 
 
-def t1w_to_template(t1w: Path, atlas: "Atlas", key: str, cache: Path) -> "Registration":
+def t1w_to_template(t1w: Path, atlas: Atlas, key: str, cache: Path) -> "Registration":
     """Once for each T1w, however many scans and jobs need it; `key` stands for the atlas."""
     from bids_petquant.imaging.registration import register_t1w_to_template
 
@@ -62,7 +60,7 @@ def align_pet(
     series: Series,
     anatomy: Anatomy,
     labels: Labels,
-    atlas: "Atlas | None",
+    atlas: Atlas | None,
     warp: "Registration | None",
 ) -> Alignment:
     """Register the PET to the T1w or, with none, to the template."""
@@ -116,7 +114,7 @@ def _pet_image(series: Series) -> Volume:
 
 
 def _pet_to_t1w(
-    series: Series, t1w: Volume, labels: Labels, atlas: "Atlas | None", warp: "Registration | None"
+    series: Series, t1w: Volume, labels: Labels, atlas: Atlas | None, warp: "Registration | None"
 ) -> "Registration":
     from bids_petquant.imaging.registration import register_pet_to_t1w
 

@@ -1,12 +1,12 @@
 """The step that brings labels to the PET's grid and checks that they lie on the head."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bids_petquant.core.anatomy import tissue
 from bids_petquant.core.errors import DataError
+from bids_petquant.dataset.atlas import Atlas
 from bids_petquant.dataset.images import read_labels, same_grid
 from bids_petquant.dataset.labels import distinct
 from bids_petquant.imaging.resample import Chain, Grid, Volume, resample_labels
@@ -16,12 +16,10 @@ from bids_petquant.interfaces.stage import Stage
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.planning.plan import Labels
 
-if TYPE_CHECKING:
-    from bids_petquant.dataset.atlas import Atlas
-
 _BEYOND = 60.0  # mm past each end of the field of view in which labels are still counted
-_ON_HEAD = 0.8  # the least share of labelled brain that must lie on the head
-_ON_BRAIN = 0.8  # under this share on the brain as the PET shows it, the user is warned
+_LEAST_OVERLAP = 0.8  # of the labelled brain: what a shift of over 2 cm leaves
+_USUAL_OVERLAP = 0.88
+_COMPARABLE = (0.6, 1.1)  # the labelled brain's volume over that of the PET's
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ def labels_to_pet(
     series: Series,
     masks: Masks,
     labels: Labels,
-    atlas: "Atlas | None",
+    atlas: Atlas | None,
     alignment: Alignment | None,
 ) -> Parcellation:
     if labels.image:
@@ -103,13 +101,15 @@ def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) ->
     labelled = labelled & masks.measured.any(axis=(0, 1))
     count = int(labelled.sum()) or 1
     on_head, on_brain = (np.count_nonzero(labelled & m) / count for m in (masks.head, masks.brain))
-    if on_head < _ON_HEAD:
+    # Labels of the whole brain that would fit into it, and yet are not on it, have been moved.
+    comparable = _COMPARABLE[0] < count / (masks.brain.sum() or 1) < _COMPARABLE[1]
+    if on_head < _LEAST_OVERLAP or (comparable and on_brain < _LEAST_OVERLAP):
         raise DataError(
-            f"the labels do not overlap the head: {on_head:.0%} of them lie on it in the PET; "
-            "give labels that are aligned with this scan",
+            f"the labels do not overlap the head: {on_head:.0%} of them lie on it in the PET, and "
+            f"{on_brain:.0%} on the brain; give labels that are aligned with this scan",
             labels.image,
         )
-    if on_brain < _ON_BRAIN:
+    if on_brain < _USUAL_OVERLAP:
         out.warn(
             f"only {on_brain:.0%} of the labelled brain lies on the brain that the PET shows; "
             "check the overlay in the report"

@@ -129,7 +129,9 @@ def pet_masks(out: Stage, series: Series, given: Path | None) -> Masks:
     out.image("petref", mean, series.header, {"Description": "The scan's mean", "Units": "Bq/mL"})
     size, measured = series.grid.voxel_size, (mean != 0) & series.always_seen
     brain = series.load_mask(given) if given else brain_mask(mean, size)
-    return Masks(measured, (head_mask(mean, size) | brain) & measured, brain & measured)
+    return Masks(
+        measured, (head_mask(mean, size, every_part=True) | brain) & measured, brain & measured
+    )
 
 
 def frame_fields(timeline: Timeline, keep: Array | slice = slice(None)) -> dict[str, Any]:

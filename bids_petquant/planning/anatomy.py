@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bids_petquant.core.errors import DataError, MissingInputError, UsageError
 from bids_petquant.core.settings import ScanSettings
-from bids_petquant.dataset.derivatives import File
+from bids_petquant.dataset.atlas import AtlasFiles
+from bids_petquant.dataset.derivatives import File, SubjectFiles
 from bids_petquant.dataset.images import read_header
 from bids_petquant.dataset.labels import freesurfer_names, read_names
 from bids_petquant.dataset.names import Entities, parse_name, sibling
 from bids_petquant.planning.plan import Anatomy, Labels, Pet
 from bids_petquant.planning.sources import Context, label_table, seg_of
-
-if TYPE_CHECKING:
-    from bids_petquant.dataset.atlas import AtlasFiles
 
 DEFAULT_ATLAS, DEFAULT_SPACE = "CerebrA", "MNI152NLin2009cSym"
 
@@ -43,7 +40,7 @@ def plan_labels(
             f"the derivatives have no {wanted}_dseg image for this scan; add one, pass "
             f"--regions-only to fit a table of curves, or --seg {DEFAULT_ATLAS} for the atlas"
         )
-    anatomy = _with_atlas(Anatomy(), settings)
+    anatomy = _with_atlas(context, Anatomy(), settings)
     assert anatomy.atlas
     return Labels(anatomy.atlas.name, anatomy.atlas_names, lies_on="template"), anatomy
 
@@ -69,7 +66,7 @@ def plan_alignment(
         if pet.preprocessed and (transform := _petprep_transform(context, entities, space)):
             anatomy = replace(anatomy, transforms=anatomy.transforms | {space: transform})
         elif space == _space_of(settings):
-            anatomy = anatomy if anatomy.atlas else _with_atlas(anatomy, settings)
+            anatomy = anatomy if anatomy.atlas else _with_atlas(context, anatomy, settings)
         else:
             raise UsageError(
                 f"nothing leads to the space {space}; give --output-spaces T1w, "
@@ -80,7 +77,7 @@ def plan_alignment(
         return anatomy
     derived = context.derived.where(desc="preproc", space=None).anatomy(entities, "T1w")
     raw = context.filtered("t1w", context.raw.files)
-    found = derived or type(context.raw)(raw).anatomy(entities, "T1w")
+    found = derived or SubjectFiles(raw).anatomy(entities, "T1w")
     rigid = context.derived.where(**{"from": "petref", "to": "T1w"}).of_scan(
         entities, "xfm", ".txt"
     )
@@ -121,21 +118,19 @@ def _space_of(settings: ScanSettings) -> str:
     return parse_name(settings.template).entities.get("tpl") or "template"
 
 
-def _with_atlas(anatomy: Anatomy, settings: ScanSettings) -> Anatomy:
-    files = _atlas_files(settings)
+def _with_atlas(context: Context, anatomy: Anatomy, settings: ScanSettings) -> Anatomy:
+    files = _atlas_files(context, settings)
     read_header(files.template)
     read_header(files.labels)
     return replace(anatomy, atlas=files, atlas_names=read_names(files.table))
 
 
-def _atlas_files(settings: ScanSettings) -> "AtlasFiles":
-    from bids_petquant.dataset.atlas import AtlasFiles, default_atlas_files
-
+def _atlas_files(context: Context, settings: ScanSettings) -> AtlasFiles:
     if not settings.atlas:
         if settings.template:
             raise UsageError("--template needs --atlas, the labels that are drawn on it")
-        return default_atlas_files()
-    template = settings.template or default_atlas_files().template
+        return context.default_atlas()
+    template = settings.template or context.default_atlas().template
     name = settings.seg or seg_of(parse_name(settings.atlas).entities) or "custom"
     table = sibling(settings.atlas, ".tsv")
     return AtlasFiles(template, settings.atlas, table, name, _space_of(settings))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from bids_petquant.core.errors import PetQuantError
 from bids_petquant.core.settings import ScanSettings
 from bids_petquant.dataset.acquisition import Acquisition
+from bids_petquant.dataset.atlas import AtlasFiles
 from bids_petquant.dataset.curve_tables import CurveTable
 from bids_petquant.dataset.names import Entities, format_entities
 from bids_petquant.dataset.problems import Problems
 from bids_petquant.dataset.records import Record
 
 if TYPE_CHECKING:
-    from bids_petquant.dataset.atlas import AtlasFiles
     from bids_petquant.kinetics.blood import Recording
     from bids_petquant.kinetics.input_function import InputFunction
 
@@ -51,7 +51,7 @@ class Anatomy:
 
     t1w: Path | None = None
     to_t1w: Path | Literal["aligned", "register"] | None = None
-    atlas: "AtlasFiles | None" = None
+    atlas: AtlasFiles | None = None
     atlas_names: dict[int, str] = field(default_factory=dict)
     spaces: tuple[str, ...] = ()
     """The spaces that maps are also written in."""

@@ -9,6 +9,7 @@ import numpy as np
 from bids_petquant.core.errors import DataError, MissingInputError, UsageError
 from bids_petquant.core.settings import ScanSettings, Settings
 from bids_petquant.dataset.acquisition import Acquisition, read_acquisition
+from bids_petquant.dataset.atlas import AtlasFiles, default_atlas_files
 from bids_petquant.dataset.curve_tables import CurveTable, read_curve_table, read_volumes
 from bids_petquant.dataset.derivatives import File, SubjectFiles
 from bids_petquant.dataset.images import read_header
@@ -31,6 +32,14 @@ class Context:
     filters: Mapping[str, Filter]
     raw: SubjectFiles
     derived: SubjectFiles
+    atlas_faults: Problems
+    """Shared by all participants, so that a download that fails is tried once."""
+
+    def default_atlas(self) -> AtlasFiles:
+        if not self.atlas_faults.errors:
+            with self.atlas_faults.collect():
+                return default_atlas_files()
+        raise self.atlas_faults.errors[0]
 
     def filtered(self, kind: str, files: Iterable[File]) -> list[File]:
         return [file for file in files if matches(file.entities, self.filters[kind])]
