@@ -138,8 +138,6 @@ def _stage_times(study):
         frames,
         fwhm,
         vessels,
-        grey=scan.grey,
-        white=scan.brain & ~scan.grey,
     )
     timed("STARE: bounds and rotations", solve_stare, frames, _rotating(image, scan), anchor)
     return times

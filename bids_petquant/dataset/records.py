@@ -121,7 +121,8 @@ def record_failure(output_dir: Path, record: Record) -> Record:
     """Note why a run failed. What earlier runs wrote stays, but no longer counts."""
     with _editing(output_dir, record.scan) as old:
         kept = old.model_dump(include={"fingerprint", "skipped", "parts"}) if old else {}
-        record = Record.model_validate(record.model_dump() | kept | {"status": "failed"})
+        failed = {"status": "failed", "fingerprint": "", "skipped": {}, "parts": {}}
+        record = Record.model_validate(record.model_dump() | failed | kept)
         _save(output_dir, record)
     return record
 

@@ -150,6 +150,11 @@ def _settle(out: Stage, job: Job, curves: Curves, input: Input) -> Call:
         volumes=curves.volumes,
         eligible=curves.of_tissue("grey"),
     )
+    if not choice.record["Stable"]:
+        out.warn(
+            f"{model.label} still drifts with t* at {choice.value:g} min, where its fit starts; "
+            "the scan may be too short for this tracer"
+        )
     chosen = {"TStarChoice": choice.record}
     return replace(call, options=options | {"t_star": choice.value}, sidecar=chosen)
 

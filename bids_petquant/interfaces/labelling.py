@@ -33,9 +33,6 @@ class Parcellation:
     mapped: Array
     """The voxels that maps cover."""
 
-    def mask(self, kind: str) -> Array:
-        return np.isin(self.image, [i for i, name in self.names.items() if tissue(name) == kind])
-
 
 def labels_to_pet(
     out: Stage,

@@ -12,6 +12,7 @@ from numpy.lib.format import open_memmap
 from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.images import Header, read_frames, read_header, read_mask, same_grid
 from bids_petquant.dataset.timeline import Timeline, build_timeline
+from bids_petquant.group.motion import MAX_MOTION
 from bids_petquant.imaging.masks import brain_mask, head_mask, mean_image
 from bids_petquant.imaging.resample import Grid, Volume, resample_labels, resample_map
 from bids_petquant.interfaces.stage import Stage
@@ -112,7 +113,13 @@ def motion_correction(out: Stage, series: Series) -> Series:
         "Description": "Head motion in each frame: translations in mm, rotations in radians",
         **frame_fields(series.timeline),
     }
-    out.table("timeseries", motion.table(), sidecar, desc="confounds")
+    table = motion.table()
+    out.table("timeseries", table, sidecar, desc="confounds")
+    if (jumps := np.nan_to_num(table["framewise_displacement"])).max() > MAX_MOTION:
+        out.warn(
+            f"the head moved {jumps.max():.0f} mm at frame {series.timeline.numbers[jumps.argmax()]}; "
+            "the frames are realigned, but their attenuation correction may no longer fit"
+        )
     if not motion.moved.any():
         return series
     # Correcting a copy in place keeps only one image in memory.

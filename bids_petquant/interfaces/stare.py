@@ -9,7 +9,6 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.labels import distinct
 from bids_petquant.interfaces.curves import Curves, write_curves
 from bids_petquant.interfaces.inputs import Input
-from bids_petquant.interfaces.labelling import Parcellation
 from bids_petquant.interfaces.series import Masks, Series
 from bids_petquant.interfaces.stage import Stage
 from bids_petquant.planning.plan import Stare
@@ -50,24 +49,12 @@ def stc(stare: Stare, series: Series, vessels: "Vessels") -> "VesselCurve":
 
 
 def vessel_anchor(
-    stare: Stare, series: Series, parcellation: Parcellation, vessels: "Vessels", stc: "VesselCurve"
+    stare: Stare, series: Series, vessels: "Vessels", stc: "VesselCurve"
 ) -> "VesselCurve":
     from bids_petquant.imaging.vessels import tube_curve
 
-    grey, white = (
-        mask if mask.any() else None for mask in map(parcellation.mask, ("grey", "white"))
-    )
     frames = series.timeline.frames
-    return tube_curve(
-        series.data,
-        series.grid.affine,
-        frames,
-        stare.fwhm,
-        vessels,
-        grey=grey,
-        white=white,
-        stc=stc,
-    )
+    return tube_curve(series.data, series.grid.affine, frames, stare.fwhm, vessels, stc=stc)
 
 
 def stare_fitting(

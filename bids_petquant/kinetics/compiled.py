@@ -1,6 +1,7 @@
 """How every compiled kernel is built."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from numba import njit
@@ -13,5 +14,8 @@ _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL (see `core.threads`)."""
-    compile_ = njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
-    return cast(Function, compile_(function))
+    compile_ = partial(njit, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+    try:
+        return cast(Function, compile_(cache=True)(function))
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return cast(Function, compile_()(function))

@@ -251,7 +251,6 @@ class _Builder:
             anchor = add(
                 stare.vessel_anchor,
                 **given,
-                parcellation=self.parcellation,
                 vessels=vessels,
                 stc=stc,
             )

@@ -63,6 +63,11 @@ def test_replaced_results_go_and_other_models_stay(study):
     assert not any("LSCLogan" in name or "highbinding" in name for name in study.outputs())
 
 
+def test_a_scan_that_failed_in_its_graph_fails_again(study):
+    study.add_image(data=helpers.pet_image()[..., ::-1])
+    assert [study.run(*QUICK).code for _ in range(2)] == [65, 65]
+
+
 def test_a_failed_rerun_loses_nothing(study):
     study.add_image()
     study.fit()
