@@ -44,7 +44,7 @@ def find_maps(study: Study, settings: Settings) -> tuple[dict[Series, dict[Scan,
     warnings = []
     for kind, scans in mapped.items():
         own = [set(paths) for series, paths in files.items() if series.kind == kind]
-        if len(scans) > 1 and (absent := scans - max(own, key=len, default=set())):
+        if own and (absent := scans - max(own, key=len)):
             warnings.append(
                 f"{kind.title}: group maps need maps in template space, which these scans lack: "
                 f"{some(sorted(scan.name for scan in absent))}. Run the participant level with "
