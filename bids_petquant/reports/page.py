@@ -61,6 +61,15 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def millimetres(sizes: Iterable[float]) -> str:
+    """Lengths along some axes.
+
+    >>> millimetres([2.0, 2.0, 2.425001])
+    '2 × 2 × 2.43 mm'
+    """
+    return " × ".join(f"{size:.3g}" for size in sizes) + " mm"
+
+
 def unit(text: str) -> str:
     """A sidecar's unit as it is printed.
 

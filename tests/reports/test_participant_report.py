@@ -223,7 +223,7 @@ def test_stare_and_motion(tmp_path, open_page):
     scan = simulate(small_design("fdg", seed=3, noise=0.02, motion=(3, 2)))
     add_scan(raw, scan, {"sub": "01"})
     options = ["--derivatives", f"labels={raw / 'derivatives' / 'labels'}", *QUICK[2:]]
-    options += ["--psf-fwhm", *scan.design.psf_fwhm, "--stare-variant", "published"]
+    options += ["--psf-fwhm", *scan.design.psf_fwhm]
     assert helpers.run(raw, out, "participant", *options).code == 0
     page = open_page(out / "sub-01.html")
     assert page.locator(".failure").count() == 0

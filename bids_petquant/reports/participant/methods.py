@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from bids_petquant.core.models import MODELS
 from bids_petquant.dataset.names import parse_name
-from bids_petquant.reports.page import count, join, listed
+from bids_petquant.reports.page import count, join, listed, millimetres
 from bids_petquant.reports.participant.results import Results, read_sidecar
 
 _CEREBRA = "Manera et al., Sci Data 7:237 (2020)"
@@ -185,7 +185,7 @@ def _settings(sidecar: dict[str, Any]) -> Iterator[str]:
 def _stare(sidecar: dict[str, Any], cite: _References) -> Iterator[str]:
     clustered = sidecar["Vessels"]["VesselSource"] == "clustering"
     found = "found by two-step k-means clustering" if clustered else "given as a mask"
-    fwhm = " × ".join(f"{mm:g}" for mm in sidecar["PSFFWHM"])
+    fwhm = millimetres(sidecar["PSFFWHM"])
     if sidecar["Variant"] == "published":
         measured = f"their curve was corrected for partial volume by STC {cite(_STC)}"
     else:
@@ -193,7 +193,7 @@ def _stare(sidecar: dict[str, Any], cite: _References) -> Iterator[str]:
             "their curve was measured by fitting them as blurred tubes, in the place of the "
             "paper's single-target correction"
         )
-    yield f"Vessels were {found}, and {measured}, given a resolution of {fwhm} mm FWHM."
+    yield f"Vessels were {found}, and {measured}, given a resolution of {fwhm} FWHM."
     if "BloodSampleTime" in sidecar:
         yield f"It was scaled to a blood sample at {sidecar['BloodSampleTime'] / 60:.3g} min."
     yield (

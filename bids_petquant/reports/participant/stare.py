@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from bids_petquant.core.models import MODELS
 from bids_petquant.reports.charts import GREY, Chart, Series, charts
-from bids_petquant.reports.page import EMPTY, facts, figure, unit
+from bids_petquant.reports.page import EMPTY, facts, figure, millimetres, unit
 from bids_petquant.reports.participant.blood import WHOLE_BLOOD, read_blood
 from bids_petquant.reports.participant.results import ACTIVITY, KBQ, TIME, Results, read_curves
 
@@ -34,16 +34,18 @@ def anchor(results: Results) -> Markup:
             series.append(Series(time, values, "arterial (not used)", "dashed", 7))
         return Chart(TIME, ACTIVITY, series, title, y_from_zero=True)
 
-    robust, areas = (
-        sidecar["Variant"] == "robust",
-        stc @ frames.duration / (blood @ frames.duration),
-    )
-    summary = {
-        "Variant": sidecar["Variant"],
-        "Resolution given": " × ".join(f"{mm:g}" for mm in sidecar["PSFFWHM"]) + " mm",
-        "Error that the anchor adds to Ki": f"± {sidecar['AnchorRelativeError']:.1%}",
-        "STC's area over the anchor's": f"{areas:.2f}" if robust else None,
+    robust = sidecar["Variant"] == "robust"
+    summary = {"Variant": sidecar["Variant"], "Resolution given": millimetres(sidecar["PSFFWHM"])}
+    if robust:
+        summary |= {
+            "Resolution fitted": millimetres(sidecar["FittedFWHM"]),
+            "Vessel segments fitted": sidecar["VesselSegments"],
+            "Median diameter": millimetres([sidecar["VesselDiameter"]]),
+            "STC's area over the anchor's": f"{sidecar['STCAreaRatio']:.2f}",
+        }
+    summary |= {
         "Scaled to a blood sample by": sidecar.get("BloodSampleRatio"),
+        "Error that the anchor adds to Ki": f"± {sidecar['AnchorRelativeError']:.1%}",
     }
     return figure(
         "The anchor: blood as the vessels show it",
@@ -72,7 +74,8 @@ def rotations(results: Results) -> Markup:
     spread = (np.ptp(ki, axis=0) / mean).max()
     return figure(
         "The rotations",
-        "Each region is in turn the source from which the others are predicted. The rotations "
-        f"should agree; here a region's Ki differs between them by at most {spread:.1%}.",
+        "Each region is in turn the source from which the others are predicted. A region's Ki "
+        f"differs between rotations by at most {spread:.1%}. All share the anchor, so their "
+        "agreement does not vouch for the size of Ki.",
         charts(Chart("", label, series, categories=regions, wide=True)),
     )

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from bids_petquant.kinetics.fit import Status
 from bids_petquant.reports.charts import Chart, Series, charts
-from bids_petquant.reports.page import EMPTY, facts, figure, guarded, unit
+from bids_petquant.reports.page import EMPTY, facts, figure, guarded, millimetres, unit
 from bids_petquant.reports.participant.results import ACTIVITY, KBQ, TIME, Results, read_sidecar
 from bids_petquant.reports.tables import Column, table
 
@@ -22,7 +22,7 @@ def scan_facts(results: Results) -> Markup:
             "Tracer": results.record.tracer,
             "Frames": len(frames),
             "Time since injection": f"{frames.start[0]:.4g} to {frames.end[-1]:.4g} min",
-            "Voxels": grid and " × ".join(f"{mm:.3g}" for mm in grid.voxel_size) + " mm",
+            "Voxels": grid and millimetres(grid.voxel_size),
             "Regions": len(results.regions) - len(results.merged),
             "Runs joined": len(results.record.raw_scans) if results.record.raw_scans[1:] else None,
         }
