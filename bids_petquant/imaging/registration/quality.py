@@ -8,15 +8,18 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.imaging.interpolation import linear
 from bids_petquant.imaging.registration.filters import blur, crop_to
 from bids_petquant.imaging.registration.linear import Alignment
-from bids_petquant.imaging.registration.search import MIN_OVERLAP
+from bids_petquant.imaging.registration.search import plausible
 from bids_petquant.imaging.resample import Chain, Volume
 from bids_petquant.kinetics.fit import Array
 
 _DETAIL_SIGMA = 8.0
 """Millimetres. What is smoother than this, any head shares with any other, in almost any pose."""
 
-_STRETCH = (0.6, 1.35)
-"""The least and greatest size of a human brain along any direction, over an adult template's."""
+_WINDOW = 12.0
+"""Millimetres (sigma) over which detail is correlated."""
+
+_MAX_TURN = 100.0
+"""Degrees. A header that is this wrong may as well have left and right swapped."""
 
 _LEAST_EXTENT, _MOST_EXTENT = 40.0, 2500.0
 """Millimetres that an image of a head can span along an axis."""
@@ -31,7 +34,7 @@ class Registration:
     backward: Chain
     """Carries the reference, and its labels, onto the image."""
     score: float
-    """The correlation of their detail within the brain: 1 is perfect and 0 is chance."""
+    """The local correlation of their detail within the brain: 1 is perfect and 0 is chance."""
 
 
 def usable(image: Volume, name: str) -> Volume:
@@ -50,27 +53,32 @@ def usable(image: Volume, name: str) -> Volume:
 
 
 def detail_score(image: Volume, matrix: Array, expected: Volume, mask: Array) -> float:
-    """The correlation, within `mask`, of the detail in `expected` and in `image` at `matrix`."""
+    """The mean local correlation, in `mask`, of the detail in `expected` and in `image`.
+
+    Being local, it is not ruled by one bright nucleus.
+    """
     found = linear(image.data, np.linalg.inv(image.affine) @ matrix, expected.grid.points(), 1)
     mask = mask & np.isfinite(found)
-    sigma = _DETAIL_SIGMA / expected.voxel_size
-    weight = blur(mask, sigma)[mask]
-    a, b = (
-        data[mask] - blur(np.where(mask, data, 0), sigma)[mask] / weight
-        for data in (found, expected.data)
-    )
-    return float(a @ b) / (float(np.linalg.norm(a) * np.linalg.norm(b)) or 1.0)
+    if not mask.any():
+        return 0.0
+    sigma, window = _DETAIL_SIGMA / expected.voxel_size, _WINDOW / expected.voxel_size
+    weight = blur(mask, sigma) + 1e-9
+    a, b = (np.where(mask, data, 0) for data in (found, expected.data))
+    a, b = ((data - blur(data, sigma) / weight) * mask for data in (a, b))
+    spread = np.sqrt(blur(a * a, window)[mask]) * np.sqrt(blur(b * b, window)[mask])
+    return float(np.mean(blur(a * b, window)[mask] / (spread + 0.01 * spread.mean() + 1e-20)))
 
 
 def check_pose(fit: Alignment, what: str, advice: str) -> None:
-    """Refuse a pose that misses the brain, or that gives it no human size."""
-    if fit.overlap < MIN_OVERLAP:
-        raise DataError(f"registering {what} failed: no brain was found in view; {advice}")
-    stretch = np.linalg.svd(fit.matrix[:3, :3], compute_uv=False)
-    if stretch.min() < _STRETCH[0] or stretch.max() > _STRETCH[1]:
+    """Refuse a pose that misses the brain, gives it no human size, or turns it over."""
+    if not plausible(fit):
+        raise DataError(f"registering {what} failed: no brain of human size is in view; {advice}")
+    left, _, right = np.linalg.svd(fit.matrix[:3, :3])
+    turn = np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1)))
+    if turn > _MAX_TURN:
         raise DataError(
-            f"registering {what} failed: the best match is {stretch.min():.2f} to "
-            f"{stretch.max():.2f} times the template's size; {advice}"
+            f"registering {what} failed: the head lies {turn:.0f} degrees from where the header "
+            f"says, so left and right cannot be trusted; {advice}"
         )
 
 

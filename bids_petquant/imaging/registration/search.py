@@ -1,6 +1,7 @@
 """Where a head is in an image, whatever the headers say: every shift at each of many turns."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,11 +23,14 @@ SPACING = 8.0
 _TURN_STEP, _MAX_TURN = 20, 61
 """Degrees. `align` finds its way from about 15 degrees off."""
 
-MIN_OVERLAP = 0.4
+_MIN_OVERLAP = 0.4
 """With less of the brain than this in view, chance matches are as good as the true one."""
 
 TEMPLATE_SCALES = (0.82, 0.95)
 """Sizes at which a template is looked for: the MNI brain is larger than most."""
+
+_STRETCH = (0.62, 1.35)
+"""The least and greatest size of a human brain along any direction, over an adult template's."""
 
 _CANDIDATES = 8
 """The best poses are all refined, as at this coarseness the true one need not come first."""
@@ -43,15 +47,30 @@ def find_head(
     """The best alignment of a smoothed `image` to `model` from any start.
 
     `likeness` is a rough picture of what the image should show inside `mask`, in the model's
-    world; `scales` are the sizes to try for it.
+    world; `scales` are the sizes to try for it. The headers' own pose is tried too.
     """
-    fits = [
-        align(image, model, start, freedom, tolerance=0.2, steps=20)
-        for start in _best_poses(image, likeness, mask, scales)
+
+    def refined(start: Array) -> Alignment:
+        return align(image, model, start, freedom, tolerance=0.2, steps=20)
+
+    def merit(fit: Alignment) -> float:
+        return fit.score * fit.overlap**0.25 * plausible(fit)
+
+    starts = [*_best_poses(image, likeness, mask, scales), np.eye(4)]
+    best = max(map(refined, starts), key=merit)
+    if not merit(best):
+        return replace(best, score=0.0, overlap=0.0, covariance=None)
+    # A brain is nearly an ellipsoid, so a false match is most often the true one turned over.
+    halves = [
+        to_matrix(np.r_[0, 0, 0, np.pi * HEAD_RADIUS * axis], model.centre) for axis in np.eye(3)
     ]
-    fits = [fit for fit in fits if fit.overlap >= MIN_OVERLAP]
-    nothing = Alignment(np.eye(4), 0.0, 0.0, None)
-    return max(fits, key=lambda fit: fit.score * fit.overlap**0.25, default=nothing)
+    return max([best, *(refined(best.matrix @ half) for half in halves)], key=merit)
+
+
+def plausible(fit: Alignment) -> bool:
+    """Whether enough of the brain is in view, at a human size."""
+    stretch = np.linalg.svd(fit.matrix[:3, :3], compute_uv=False)
+    return fit.overlap >= _MIN_OVERLAP and _STRETCH[0] < stretch[-1] and stretch[0] < _STRETCH[1]
 
 
 def _best_poses(
@@ -94,7 +113,7 @@ def _best_poses(
         variance_v = np.maximum(sums(w0 * second) / count - mean_v**2, 1e-3)
         match = (sums(w1 * first) / count - mean_f * mean_v) / np.sqrt(variance_f * variance_v)
         overlap = count / w.sum()
-        match *= overlap**0.25 * (overlap >= MIN_OVERLAP)
+        match *= overlap**0.25 * (overlap >= _MIN_OVERLAP)
         peak = np.unravel_index(match.argmax(), match.shape)
         pose[:3, 3] += (coarse.affine @ [*peak, 1])[:3]
         found.append((-match[peak], pose))
