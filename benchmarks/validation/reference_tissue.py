@@ -112,7 +112,7 @@ def partial_volume():
     }
     for name, (design, dropped) in cases.items():
         errors = []
-        for seed in SEEDS[:2]:
+        for seed in SEEDS[2:]:
             scan = simulate(replace(design, seed=seed))
             indices = np.array(list(scan.names))
             kept = np.array([not any(w in n for w in dropped) for n in scan.names.values()])

@@ -25,7 +25,7 @@ could not be told from its neighbours, and nothing spills in from beyond the las
 PATCH = 1.5
 """Shells are cut into patches this many FWHMs wide, as unlabelled tissues differ."""
 
-MAX_PATCHES = 400
+MAX_PATCHES = 200
 """In each shell, roughly: patches grow to stay within this number, which bounds the cost."""
 
 VOXEL_WIDTHS = (2, 1, 0)
