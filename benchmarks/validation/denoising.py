@@ -21,7 +21,6 @@ HEAD = Design(
 SEEDS = range(101, 106)
 REALISTIC = {"heterogeneity": 0.1, "positive_noise": True, "end_slice_noise": 2, "tails": 0.1}
 CASES = {
-    "Carfentanil, 20% noise": {},
     "Carfentanil, 3% noise": {"noise": 0.03},
     "Carfentanil, 40% noise": {"noise": 0.4},
     "Carfentanil, uneven and skewed": REALISTIC,
@@ -70,22 +69,26 @@ def measure(design):
     return rows
 
 
+def print_row(name, changes, seeds):
+    results = [measure(replace(HEAD, seed=seed, **changes)) for seed in seeds]
+    plain, denoised = np.moveaxis(results, 0, -1)
+    ratio = denoised[0] / plain[0]
+    spots = [
+        f"{denoised[i].mean():+.1%} ({np.abs(denoised[i]).max():.0%}; {np.abs(plain[i]).max():.0%})"
+        for i in (2, 3)
+    ]
+    print(
+        f"| {name} | {plain[0].mean():.2g} | {denoised[0].mean():.2g} | {ratio.mean():.2f} "
+        f"({ratio.max():.2f}) | {denoised[1].mean():+.1%} | {' | '.join(spots)} |",
+        flush=True,
+    )
+
+
 def main():
     print("| Head | Plain RMSE | Denoised | Ratio (worst) | Bias | Hot spot | Cold spot |")
+    print_row("Carfentanil, 20% noise", {}, [*SEEDS, *range(301, 311)])
     for name, changes in CASES.items():
-        results = [measure(replace(HEAD, seed=seed, **changes)) for seed in SEEDS]
-        plain, denoised = np.moveaxis(results, 0, -1)
-        ratio = denoised[0] / plain[0]
-        spots = [
-            f"{denoised[i].mean():+.1%} ({np.abs(denoised[i]).max():.0%}; "
-            f"{np.abs(plain[i]).max():.0%})"
-            for i in (2, 3)
-        ]
-        print(
-            f"| {name} | {plain[0].mean():.2g} | {denoised[0].mean():.2g} | {ratio.mean():.2f} "
-            f"({ratio.max():.2f}) | {denoised[1].mean():+.1%} | {' | '.join(spots)} |",
-            flush=True,
-        )
+        print_row(name, changes, SEEDS)
 
 
 if __name__ == "__main__":
