@@ -10,6 +10,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy.special import ndtr
 
+from bids_petquant.imaging.separable import along_axes
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA
 from bids_petquant.kinetics.compiled import kernel
 from bids_petquant.kinetics.fit import Array
@@ -34,14 +35,6 @@ def point_spread(design: Design) -> list[tuple[float, Array]]:
     profile = np.exp(-0.5 * (radius[:, None] / widths) ** 2) @ (weights / widths**3)
     core = np.broadcast_to(design.fwhm, 3) / (2 * radius[np.argmax(profile < profile[0] / 2)])
     return [(float(w), core * width) for w, width in zip(weights, widths, strict=True) if w]
-
-
-def along_axes(matrices: list[Array], volume: Array) -> Array:
-    """Multiply each axis of a C-ordered volume by its ``(n_out, n_in)`` matrix."""
-    x, y, z = matrices
-    volume = (x @ volume.reshape(len(volume), -1)).reshape(len(x), *volume.shape[1:])
-    volume = y @ volume
-    return (volume.reshape(-1, volume.shape[2]) @ z.T).reshape(len(x), len(y), len(z))
 
 
 def _single(matrix: Array) -> Array:
