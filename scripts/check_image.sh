@@ -51,31 +51,34 @@ build() {
     buildah bud --build-arg "BASE_IMAGE=$base" "${trust[@]}" -t "$image" "$context"
 }
 
-# Uid 1000 has no passwd entry and no home, and can write only to /out and a /tmp that starts empty.
+# Uid 1000 has no passwd entry, no home and no network. It can write only to /out and to an empty
+# /dev/shm, as under docker run --read-only. numba's log is unbuffered, or workers' lines are lost.
 as_user() {
     local input=$1
     shift
-    rm -rf "$scratch/tmp"
-    install -d -m 1777 "$scratch/tmp"
-    buildah run --user 1000:1000 --env HOME=/nonexistent --env NUMBA_DEBUG_CACHE=1 \
-        -v "$input:/data:ro" -v "$scratch/out:/out" -v "$scratch/tmp:/tmp" "$container" -- "$@" |
-        tee -a "$scratch/run.log" | { grep -v '^\[cache\]' || true; }
+    unshare --net --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$@"' sh \
+        buildah run --user 1000:1000 --env HOME=/nonexistent \
+        --env NUMBA_DEBUG_CACHE=1 --env PYTHONUNBUFFERED=1 \
+        -v "$input:/data:ro" -v "$scratch/out:/out" \
+        -v "$scratch/empty:/tmp:ro" -v "$scratch/empty:/var/tmp:ro" "$container" -- "$@" |
+        tee -a "$scratch/run.log" | { grep -v '\[cache\]' || true; }
 }
 
 run() {
     container=$(buildah from -q --pull-never "$image")
     trap 'buildah rm "$container" >/dev/null' EXIT
     rm -rf "$scratch/out" "$scratch/run.log"
+    mkdir -p "$scratch/empty"
     install -d -o 1000 -g 1000 "$scratch/out"
-    as_user "$scratch/context" bids-petquant-demo /out/demo
+    as_user "$scratch/empty" bids-petquant-demo /out/demo
     # With no labels given, the regions come from the atlas in the image.
     local raw=$scratch/out/demo/bids
     as_user "$raw" bids-petquant /data /out/atlas participant --participant-label 01
     as_user "$raw" bids-petquant /data /out/atlas group
     [[ -s $scratch/out/atlas/sub-01.html && -s $scratch/out/atlas/group/group.html ]] ||
         fail "a report is missing"
-    grep -q '^\[cache\] data loaded' "$scratch/run.log" || fail "no compiled kernel was used"
-    ! grep '^\[cache\] data saved' "$scratch/run.log" || fail "these kernels were compiled again"
+    grep -q '\[cache\] data loaded' "$scratch/run.log" || fail "no compiled kernel was used"
+    ! grep '\[cache\] data saved' "$scratch/run.log" || fail "these kernels were compiled again"
 }
 
 convert() {

@@ -22,7 +22,8 @@ jobs:
       - name: Run the demo under Docker, offline and read-only, as an unknown user
         run: |
           install -d -m 777 "$RUNNER_TEMP/docker"
-          docker run --rm --network none --read-only --user 12345:12345 -e NUMBA_DEBUG_CACHE=1 \
+          docker run --rm --network none --read-only --user 12345:12345 \
+            -e NUMBA_DEBUG_CACHE=1 -e PYTHONUNBUFFERED=1 \
             -v "$RUNNER_TEMP/docker:/out" --entrypoint bids-petquant-demo bids-petquant /out/demo \
             >"$RUNNER_TEMP/demo.log"
           grep -v '^\[cache\]' "$RUNNER_TEMP/demo.log"
