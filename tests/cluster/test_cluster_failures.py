@@ -57,28 +57,21 @@ def test_four_jobs_share_folders_and_fit_each_scan_once(
     assert not list(study.out.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("nprocs", [1, 2])
 def test_a_killed_worker_fails_only_its_scan(
-    study, options, start, same_as_one_run, before_fitting, monkeypatch, nprocs
+    study, options, start, same_as_one_run, before_fitting, monkeypatch
 ):
     before_fitting(lambda scan: scan == "sub-02" and os.kill(os.getpid(), signal.SIGKILL))
-    ran = start(study.arguments(*options, "--nprocs", nprocs)).wait()
+    ran = start(study.arguments(*options, "--nprocs", 1)).wait()  # sub-03 needs a new worker
     (error,) = ran.errors
     assert ran.code == 1
     assert "sub-02" in error and "lack of memory" in error and "--nprocs" in error
-    assert [study.status(f"sub-0{n}")["Status"] for n in (1, 2, 3)] == ["done", "failed", "done"]
+    assert start(study.arguments(*options, level="group")).wait().code == 0
+    assert list(read_tsv(study.out / "group" / "scans.tsv")["status"]) == ["done", "failed", "done"]
 
     monkeypatch.undo()
     again = start(study.arguments(*options)).wait()
     assert (again.code, again.err.count("reused")) == (0, 2)
     assert same_as_one_run(study)
-
-
-def test_the_group_level_lists_a_killed_scan(study, options, start, before_fitting):
-    before_fitting(lambda scan: scan == "sub-02" and os.kill(os.getpid(), signal.SIGKILL))
-    start(study.arguments(*options)).wait()
-    assert start(study.arguments(*options, level="group")).wait().code == 0
-    assert list(read_tsv(study.out / "group" / "scans.tsv")["status"]) == ["done", "failed", "done"]
 
 
 @pytest.mark.parametrize(

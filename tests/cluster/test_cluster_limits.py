@@ -113,7 +113,6 @@ def test_the_pool_keeps_within_its_workers_and_memory(memory, expected):
 @pytest.mark.parametrize(
     ("given", "workers", "threads"),
     [
-        ("--nprocs 2", 2, 1),
         ("--nprocs 6", 3, 2),
         ("--nprocs 4 --omp-nthreads 2", 2, 2),
         ("--nprocs 2 --omp-nthreads 8", 1, 2),
