@@ -35,6 +35,8 @@ class Registration:
     """Carries the reference, and its labels, onto the image."""
     score: float
     """The local correlation of their detail within the brain: 1 is perfect and 0 is chance."""
+    labels: Volume | None = None
+    """In a template's space: its labels with their borders fitted to this T1w."""
 
 
 def usable(image: Volume, name: str) -> Volume:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_petquant.imaging.interpolation import linear
-from bids_petquant.imaging.registration.filters import crop_to, repeatable, smooth
+from bids_petquant.imaging.registration.filters import repeatable, smooth
 from bids_petquant.imaging.registration.linear import AFFINE, SCALED, Model, align, make_model
 from bids_petquant.imaging.registration.quality import (
     Registration,
@@ -12,10 +12,12 @@ from bids_petquant.imaging.registration.quality import (
     detail_score,
     usable,
 )
+from bids_petquant.imaging.registration.relabel import relabel, repaint
 from bids_petquant.imaging.registration.search import TEMPLATE_SCALES, find_head
 from bids_petquant.imaging.registration.tissues import Head, make_head, smooth_ratio
 from bids_petquant.imaging.registration.warp import Level, invert_field, warp
-from bids_petquant.imaging.resample import Volume
+from bids_petquant.imaging.resample import Volume, resample_map
+from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.kinetics.fit import Array
 
 _RIM = 3.0
@@ -27,6 +29,9 @@ _LEVELS = (
     Level(spacing=2.0, steps=20, window=4.0, fluid=3.0, elastic=1.1),
     Level(spacing=1.5, steps=10, window=3.0, fluid=2.8, elastic=0.9),
 )
+
+_REPAINTED = 2.0
+"""From this spacing in mm the fit is close enough to learn the subject's own contrast."""
 
 LEAST_SCORE = 0.3
 """Of the affine stage, since a warp can make almost anything look alike."""
@@ -42,7 +47,8 @@ _ADVICE = (
 def register_t1w_to_template(t1w: Volume, template: Volume, labels: Volume) -> Registration:
     """Affine, then nonlinear. `labels` lie on the template's grid and show where its brain is.
 
-    Only the brain is compared, so neck, face and skull may be there or not.
+    Only the brain is compared, so neck, face and skull may be there or not. The result's own
+    `labels` fit this head more closely than those given.
     """
     t1w, head = usable(t1w, "T1w"), make_head(template, labels)
     coarse, fine = smooth(t1w, 4.0, 4.0), smooth(t1w, 2.0, 2.0)
@@ -55,15 +61,32 @@ def register_t1w_to_template(t1w: Volume, template: Volume, labels: Volume) -> R
     expected = smooth(head.t1w, 2.0, 3.0)
     score = detail_score(fine, fit.matrix, expected, head.distance_on(expected.grid) < -3)
     check_score(score, LEAST_SCORE, _WHAT, _ADVICE)
-    reference, mask = (
-        crop_to(Volume(data, head.t1w.affine), mask, 4.0) for data in (head.t1w.data, mask)
-    )
-    t1w, field = _unbiased(t1w, fine, head, fit.matrix), None
-    for level in _LEVELS:
-        field = warp(t1w, reference, mask.data, fit.matrix, level, field)
-    assert field is not None
+    field, fitted = _warp(_unbiased(t1w, fine, head, fit.matrix), head, fit.matrix)
     backward = (np.linalg.inv(fit.matrix), invert_field(field))
-    return Registration((field, fit.matrix), backward, score)
+    return Registration((field, fit.matrix), backward, score, fitted)
+
+
+def _warp(t1w: Volume, head: Head, matrix: Array) -> tuple[Volume, Volume]:
+    """The field that completes `matrix`, and the labels fitted to what it leaves."""
+    box = bounding_box(head.distance < _RIM, 4 / head.t1w.voxel_size)
+    template, labels, distance = head.t1w.cropped(box), head.labels[box], head.distance[box]
+    mask = distance < _RIM
+
+    def compared(field: Volume) -> tuple[Volume, Array]:
+        """The template as this scanner would show it, and the subject warped onto it."""
+        subject = resample_map(t1w, template.grid, (field, matrix))
+        seen = np.isfinite(subject)
+        expected = repaint(template, labels, subject, mask & seen)
+        subject = np.where(seen, subject, expected.data)
+        return expected, subject / smooth_ratio(subject, expected, distance < -_RIM)
+
+    field = warp(t1w, template, mask, matrix, _LEVELS[0], None)
+    for level in _LEVELS[1:]:
+        reference = compared(field)[0] if level.spacing <= _REPAINTED else template
+        field = warp(t1w, reference, mask, matrix, level, field)
+    expected, subject = compared(field)
+    fitted = relabel(expected, labels, subject, (distance < 0) | (labels > 0))
+    return field, Volume(fitted, template.affine)
 
 
 def _unbiased(t1w: Volume, smoothed: Volume, head: Head, matrix: Array) -> Volume:
