@@ -35,7 +35,7 @@ def options() -> str:
 
 
 def tracers() -> str:
-    titles = ("Tracer", "Reference region", "t* (min)", "k2' if nothing binds", "SUVR window (min)")
+    titles = ("Tracer", "Reference region", "t* (min)", "k2' if nothing binds", "SUVR window (min)", "Shortest scan (min)")
     rows = [
         (
             tracer.name + " (one-tissue)" * tracer.one_tissue,
@@ -43,6 +43,7 @@ def tracers() -> str:
             f"{tracer.t_star:g}" if tracer.t_star else "from the data",
             f"{tracer.k2prime:g}" if tracer.k2prime else "",
             "{:g} to {:g}".format(*tracer.window) if tracer.window else "",
+            f"{tracer.shortest:g}",
         )
         for tracer in TRACERS
     ]

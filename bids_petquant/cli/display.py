@@ -120,7 +120,7 @@ class Display:
         ):
             self._say(line)
 
-    def finished(self, record: Record, reused: bool) -> None:
+    def finished(self, record: Record, reused: bool, outdated: tuple[str, ...]) -> None:
         self._done += 1
         done = record.status == "done"
         remarks = _remarks(
@@ -128,6 +128,11 @@ class Display:
         )
         for kind, text in remarks:
             self._say(f"{kind}: {record.scan}: {text}")
+        if outdated:
+            self._say(
+                f"note: {record.scan}: removed the results of {', '.join(outdated)}, whose inputs "
+                "have changed"
+            )
         if done:
             how = "reused" if reused else "done"
             self._say(

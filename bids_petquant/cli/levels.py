@@ -67,7 +67,7 @@ def _participants(settings: Settings) -> ExitCode:
             elif isinstance(event, Reported):
                 display.reported(event.subject, event.error)
             else:
-                display.finished(event.record, event.reused)
+                display.finished(event.record, event.reused, event.outdated)
                 codes.append(event.exit_code)
     if len(scans) > 1 or not any(codes):
         say(f"{codes.count(ExitCode.OK)} of {len(scans)} scans done, in {settings.output_dir}")

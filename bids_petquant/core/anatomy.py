@@ -70,6 +70,7 @@ STARE_REGIONS = (
     "parahippocampal-gyrus",
 )
 
+_INDEX = re.compile(r" \(\d+\)$")  # tells apart the labels that share a name
 _WHITE = re.compile(r"whitematter|^wm|^cc[a-z]|callosum|opticchiasm|centrumsemiovale")
 _NOT_BRAIN = re.compile(
     r"ventricle|inflatvent|csf|choroid|vessel|sinus|arter|carotid|vein|blood|skull|scalp"
@@ -79,7 +80,7 @@ _NOT_BRAIN = re.compile(
 
 def plain(name: str) -> str:
     """A name without its letter case and punctuation."""
-    return re.sub(r"[\W_]+", "", normalize("NFC", name.casefold())) or name
+    return re.sub(r"[\W_]+", "", normalize("NFKC", name.casefold())) or name
 
 
 @cache
@@ -89,7 +90,7 @@ def structure(name: str) -> tuple[str, str]:
     >>> structure("ctx-lh-cuneus"), structure("Cerebellum Gray Matter R")
     (('cuneus', 'L'), ('cerebellum', 'R'))
     """
-    words = re.findall(r"[^\W_]+", name.casefold())
+    words = re.findall(r"[^\W_]+", _INDEX.sub("", name.casefold()))
     side = next((_SIDES[word] for word in words if word in _SIDES), "")
     key = "".join(word for word in words if word not in _SIDES and word != "ctx")
     key = _SYNONYMS.get(key, key)
@@ -112,6 +113,8 @@ def members(wanted: str, names: Sequence[str]) -> list[int]:
     exact = exact or [i for i, name in enumerate(names) if plain(name) == plain(wanted)]
     if exact:
         return exact
+    if _INDEX.search(wanted):
+        return []
     key, side = structure(wanted)
     merged = next((parts for name, parts in MERGED.items() if structure(name)[0] == key), {key})
     parts = [structure(name) for name in names]

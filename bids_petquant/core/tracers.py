@@ -2,6 +2,7 @@
 
 import re
 from typing import NamedTuple
+from unicodedata import normalize
 
 from bids_petquant.core.anatomy import plain
 
@@ -18,7 +19,7 @@ HALF_LIVES = {
     "I124": 360_800.0,
 }
 _ELEMENTS = {"carbon": "c", "nitrogen": "n", "oxygen": "o", "fluorine": "f", "gallium": "ga"}
-_ISOTOPE = re.compile(r"(?<![a-z0-9])(11-?c|18-?f|c-?11|f-?18)")
+_ISOTOPE = re.compile(r"(?<![a-z0-9])(11[- ]?c|18[- ]?f|c[- ]?11|f[- ]?18)")
 
 
 class Tracer(NamedTuple):
@@ -35,6 +36,8 @@ class Tracer(NamedTuple):
     """A published value, for scans in which nothing binds."""
     window: tuple[float, float] | None = None
     """For SUVR and SUV."""
+    shortest: float = 30
+    """The shortest scan that gets kinetic models by default."""
     one_tissue: bool = False
     irreversible: bool = False
     metabolites: bool = True
@@ -54,21 +57,23 @@ _CEREBELLUM = "cerebellar-cortex"
 
 # fmt: off
 TRACERS = (
-    Tracer("FDG", "fluorodeoxyglucose fludeoxyglucose 2fluoro2deoxydglucose 2deoxy2fluorodglucose",
+    Tracer("FDG", "18fdg fluorodeoxyglucose fludeoxyglucose 2fluoro2deoxydglucose "
+           "2deoxy2fluorodglucose",
            _CEREBELLUM, ("STARE",), window=(30, 60), irreversible=True, metabolites=False,
            plasma_to_blood=1.1, glucose=True),
     Tracer("FDOPA", "fluorodopa dopa 6fluoroldopa", "occipital-cortex", ("PatlakRef",),
            irreversible=True),
-    Tracer("PiB", "pittsburghcompoundb", _CEREBELLUM, t_star=30, k2prime=0.149, window=(50, 70)),
-    Tracer("florbetapir", "av45 fbp amyvid", _CEREBELLUM, window=(50, 70)),
-    Tracer("florbetaben", "fbb av1 neuraceq", _CEREBELLUM, window=(90, 110)),
-    Tracer("flutemetamol", "vizamyl", _CEREBELLUM, window=(90, 110)),
-    Tracer("NAV4694", "azd4694 flutafuranol", _CEREBELLUM, window=(50, 70)),
-    Tracer("flortaucipir", "av1451 t807 ftp tauvid", _CEREBELLUM, window=(80, 100)),
-    Tracer("MK-6240", "florquinitau", _CEREBELLUM, window=(90, 110)),
+    Tracer("PiB", "pittsburghcompoundb", _CEREBELLUM, t_star=30, k2prime=0.149,
+           window=(50, 70), shortest=50),
+    Tracer("florbetapir", "av45 fbp amyvid", _CEREBELLUM, window=(50, 70), shortest=50),
+    Tracer("florbetaben", "fbb av1 neuraceq", _CEREBELLUM, window=(90, 110), shortest=50),
+    Tracer("flutemetamol", "vizamyl", _CEREBELLUM, window=(90, 110), shortest=50),
+    Tracer("NAV4694", "azd4694 flutafuranol", _CEREBELLUM, window=(50, 70), shortest=50),
+    Tracer("flortaucipir", "av1451 t807 ftp tauvid", _CEREBELLUM, window=(80, 100), shortest=50),
+    Tracer("MK-6240", "florquinitau", _CEREBELLUM, window=(90, 110), shortest=50),
     Tracer("carfentanil", "cfn", "occipital-cortex", t_star=30, k2prime=0.115),
     Tracer("raclopride", "rac", _CEREBELLUM, one_tissue=True),
-    Tracer("fallypride", "", _CEREBELLUM),
+    Tracer("fallypride", "", _CEREBELLUM, shortest=90),
     Tracer("PHNO", "", _CEREBELLUM),
     Tracer("SCH23390", "", _CEREBELLUM),
     Tracer("PE2I", "", _CEREBELLUM),
@@ -93,7 +98,7 @@ def find_tracer(name: str) -> Tracer:
     >>> [find_tracer(name).name for name in ("[18F]FDG", "11CPIB", "AV-45 florbetapir", "[11C]X1")]
     ['FDG', 'PiB', 'florbetapir', 'x1']
     """
-    bare = _ISOTOPE.sub("", name.casefold())
+    bare = _ISOTOPE.sub("", normalize("NFKC", name).casefold())
     if known := _BY_NAME.get(plain(name)) or _BY_NAME.get(plain(bare)):
         return known
     words = {_BY_NAME.get(plain(word)) for word in bare.split() if re.search(r"\w", word)}

@@ -40,7 +40,6 @@ CORRECTABLE = frozenset(_FIELDS) | {
     "Units",
     "TimeZero",
     "ScanStart",
-    "InjectionEnd",
     "ModeOfAdministration",
     "AttenuationCorrection",
     "RadionuclideHalfLife",

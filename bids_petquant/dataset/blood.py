@@ -120,7 +120,8 @@ def _parent_fraction(table: Table, metadata: Metadata) -> Array | None:
             table.path,
             PARENT,
         )
-    return np.minimum(values, 1)
+    placeholder = np.nanmin(values) >= 1 and optional(metadata, "MetaboliteAvail", BOOLEAN) is False
+    return None if placeholder else np.minimum(values, 1)
 
 
 def _tidy(

@@ -55,8 +55,25 @@ def read_curve_table(path: Path, own: Metadata, scan: Acquisition, retimed: bool
         start=tuple(scan.start[i] for i in frames[order]),
         duration=tuple(scan.duration[i] for i in frames[order]),
     )
-    values = np.array([table.numbers(column)[order] for column in columns])
-    return CurveTable([table.header[i] for i in columns], values, kept)
+    curves = {column: table.numbers(column)[order] for column in columns}
+    curves = {i: curve for i, curve in curves.items() if not _is_timing(curve, kept)}
+    if not curves:
+        raise DataError("has no column with a region's curve", path)
+    return CurveTable([table.header[i] for i in curves], np.array(list(curves.values())), kept)
+
+
+def _is_timing(column: Array, scan: Acquisition) -> bool:
+    """Whether a column, whatever its name and unit, only restates the frames."""
+    start, duration = np.array(scan.start), np.array(scan.duration)
+    clocks = (start, start + duration / 2, start + duration, duration)
+    if len(start) < 5 or not np.ptp(column) > 0:
+        return False
+    shape = (column - column.min()) / np.ptp(column)
+    return any(
+        np.abs(shape - (other - other.min()) / np.ptp(other)).max() < 0.002
+        for other in (*clocks, np.arange(len(start)))
+        if np.ptp(other)
+    )
 
 
 def _holds_remarks(cells: list[str]) -> bool:

@@ -66,7 +66,7 @@ def freesurfer_names() -> dict[int, str]:
 def read_names(path: Path) -> dict[int, str]:
     """Region names by index, in order of index and without the background.
 
-    A ``hemi`` column becomes part of the name. Labels may still share a name.
+    A ``hemi`` column becomes part of the name.
     """
     table = read_table(path)
     if len(table.rows) > MAX_LABELS:
@@ -90,7 +90,7 @@ def read_names(path: Path) -> dict[int, str]:
     names.pop(0, None)
     if not names:
         raise DataError("lists no label", path)
-    return dict(sorted(names.items()))
+    return distinct(dict(sorted(names.items())))
 
 
 def distinct(names: dict[int, str]) -> dict[int, str]:

@@ -166,7 +166,9 @@ def select_scans(settings: Settings, scans: list[RawScan], wanted: Filter) -> li
     root = settings.bids_dir
     for key, labels in wanted.items():
         for label in labels:
-            if key == "sub" and not any(matches(s.entities, {key: [label]}) for s in scans):
+            # Some participants may lack a session, a task or a run that others have.
+            certain = key == "sub" or "sub" not in wanted
+            if label and certain and not any(matches(s.entities, {key: [label]}) for s in scans):
                 raise NothingMatchedError(f"there is no PET scan of {key}-{label}", root)
     chosen = [scan for scan in scans if matches(scan.entities, wanted)]
     if settings.tracer_label:

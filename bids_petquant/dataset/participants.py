@@ -12,7 +12,9 @@ from bids_petquant.dataset.text import Table, read_table
 from bids_petquant.dataset.units import unit_factor
 
 _COLUMNS = {
-    "glucose": re.compile(r"^(plasma|blood|serum|fasting)*glucose"),
+    "glucose": re.compile(
+        r"^(plasma|blood|serum|fasting)*glucose(conc|concentration|level|mm|mmoll?|mgdl)?$"
+    ),
     "mass": re.compile(r"^(body|subject|patient)?weight(kg)?$"),
 }
 _PLAUSIBLE = {"glucose": (1, 35, "mmol/L"), "mass": (0.01, 500, "kg")}
@@ -58,6 +60,11 @@ def find_measurement(
         if found:
             value, column = found.popitem()
             return _converted(root, path, table.header[column], value, kind)
+        if kind == "glucose" and not columns:
+            for title in (title for title in table.header if "glucose" in title.casefold()):
+                raise DataError(
+                    "if this is the scan's plasma glucose, name it glucose", path, title
+                )
         if columns and kind == "glucose":
             return None  # glucose is measured anew in each session
     return None

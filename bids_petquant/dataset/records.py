@@ -1,7 +1,6 @@
 """The record of each scan in the output folder: how its last run ended, and which files are its."""
 
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.core.models import MODELS
 from bids_petquant.dataset.names import Entities, pet_folder
 from bids_petquant.dataset.text import read_json
-from bids_petquant.dataset.writing import atomically, locked, write_json, writing
+from bids_petquant.dataset.writing import locked, write_json, writing
 
 DATA = "data"
 """The part that holds a scan's masks, labels and curves."""
@@ -28,7 +27,9 @@ class Part(_Json):
     """Files that are replaced together: one model's, or an input that models share."""
 
     keys: dict[str, str]
-    """The fingerprints of the shared inputs that these files were made from, by part."""
+    """The fingerprints of the inputs that these files were made from."""
+    view: str = ""
+    """The ``pvc-`` and ``seg-`` of its regions."""
     files: list[str] = []
     """Names within the scan's ``pet`` folder."""
     warnings: list[str] = []
@@ -57,7 +58,16 @@ class Record(_Json):
     """Why each of the default models that did not run could not."""
     fingerprint: str = ""
     """Of the plan that made the results."""
+    view: str = ""
+    """That of the last run."""
     parts: dict[str, Part] = {}
+    """By model or input; the name of a part of another view ends with a space and that view."""
+
+    @property
+    def current(self) -> "Record":
+        """Without the parts of other views."""
+        parts = {name: part for name, part in self.parts.items() if part.view == self.view}
+        return self.model_copy(update={"parts": parts})
 
     @property
     def models(self) -> list[str]:
@@ -65,7 +75,9 @@ class Record(_Json):
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(line for part in self.parts.values() for line in part.warnings))
+        return list(
+            dict.fromkeys(line for part in self.current.parts.values() for line in part.warnings)
+        )
 
     def files(self, output_dir: Path, part: str | None = None) -> list[Path]:
         """The files of one part, or of all."""
@@ -94,86 +106,12 @@ def read_records(output_dir: Path, subject: str | None = None) -> list[Record]:
 
 
 @contextmanager
-def _editing(output_dir: Path, scan: str) -> Iterator[Record | None]:
+def editing(output_dir: Path, scan: str) -> Iterator[Record | None]:
     """The scan's record as it stands, which no other job can change during the block."""
     path = record_path(output_dir, scan)
     with locked(path), writing(output_dir):
         yield read_record(path) if path.exists() else None
 
 
-def _save(output_dir: Path, record: Record) -> None:
+def save(output_dir: Path, record: Record) -> None:
     write_json(record_path(output_dir, record.scan), record.model_dump(by_alias=True))
-
-
-def reuse(output_dir: Path, scan: str, fingerprint: str) -> Record | None:
-    """The scan's record, if the same plan made its results and they are all still there."""
-    with _editing(output_dir, scan) as old:
-        if not (old and old.fingerprint == fingerprint):
-            return None
-        if not all(file.exists() for file in old.files(output_dir)):
-            return None
-        if old.status != "done":
-            _save(output_dir, old := old.model_copy(update={"status": "done", "errors": []}))
-        return old
-
-
-def record_failure(output_dir: Path, record: Record) -> Record:
-    """Note why a run failed. What earlier runs wrote stays, but no longer counts."""
-    with _editing(output_dir, record.scan) as old:
-        kept = old.model_dump(include={"fingerprint", "skipped", "parts"}) if old else {}
-        failed = {"status": "failed", "fingerprint": "", "skipped": {}, "parts": {}}
-        record = Record.model_validate(record.model_dump() | failed | kept)
-        _save(output_dir, record)
-    return record
-
-
-def publish(output_dir: Path, record: Record, staged: Mapping[str, Path]) -> Record:
-    """Put the `staged` files, by name, in the place of what they replace.
-
-    Models that an earlier run fitted to the same data stay. The record lists the old files and
-    the new until all are in place, so that a run which is killed here can be cleaned up after.
-    """
-    folder = output_dir / pet_folder(record.entities)
-    with _editing(output_dir, record.scan) as old:
-        earlier = old.parts if old else {}
-        record = record.model_copy(update={"parts": _still_valid(earlier, record) | record.parts})
-        listed = {file for part in earlier.values() for file in part.files}
-        kept = {file.name for file in record.files(output_dir)} - set(staged)
-        unfinished = {name: part for name, part in record.parts.items() if kept & set(part.files)}
-        unfinished["unfinished"] = Part(keys={}, files=sorted((listed | set(staged)) - kept))
-        pending = {"status": "incomplete", "fingerprint": "", "parts": unfinished}
-        _save(output_dir, record.model_copy(update=pending))
-        for name in listed - kept:
-            (folder / name).unlink(missing_ok=True)
-        for partial in folder.glob(".*.partial"):
-            if partial.name[1:].rsplit(".", 2)[0] in listed:
-                partial.unlink()
-        for name, source in staged.items():
-            with atomically(folder / name) as partial:
-                shutil.copyfile(source, partial)
-        _save(output_dir, record)
-    _forget_failures(output_dir, record)
-    return record
-
-
-def _still_valid(earlier: dict[str, Part], record: Record) -> dict[str, Part]:
-    """The earlier models that this run neither fitted again nor changed the inputs of."""
-    keys = {name: key for part in record.parts.values() for name, key in part.keys.items()}
-    models = {
-        label: part
-        for label, part in earlier.items()
-        if label in MODELS
-        and label not in record.parts
-        and all(keys.get(name, key) == key for name, key in part.keys.items())
-    }
-    needed = {name for part in models.values() for name in part.keys}
-    return {name: part for name, part in earlier.items() if name in needed} | models
-
-
-def _forget_failures(output_dir: Path, record: Record) -> None:
-    """Drop what was recorded under a raw scan's name before its true name was known."""
-    for name in set(record.raw_scans) - {record.scan}:
-        if record_path(output_dir, name).exists():
-            with _editing(output_dir, name) as other:
-                if other and not other.parts:
-                    record_path(output_dir, name).unlink()

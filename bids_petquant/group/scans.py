@@ -74,7 +74,11 @@ def _wanted_correction(record: Record, settings: Settings) -> bool:
 def _recorded(record: Record, settings: Settings) -> Scan:
     name = record.tracer or record.entities.get("trc")
     tracer = find_tracer(name).name if name else None
-    files = {part: record.files(settings.output_dir, part) for part in record.parts}
+    files: dict[str, list[Path]] = {}
+    for title in record.parts:
+        files.setdefault(title.partition(" ")[0], []).extend(
+            record.files(settings.output_dir, title)
+        )
     lost = [file.name for part in files.values() for file in part if _lost(file)]
     if record.status == "failed":
         reason = " | ".join(line.removeprefix(f"{settings.bids_dir}/") for line in record.errors)

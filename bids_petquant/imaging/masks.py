@@ -56,6 +56,26 @@ def erode(mask: Array, voxel_size: Sequence[float] | Array, depth: float) -> Arr
     return eroded
 
 
+def solid_parts(mask: Array) -> Array:
+    """The centres of the 5 x 5 squares in `mask`, within slices: scattered voxels have none."""
+    return _in_plane(mask, np.logical_and)
+
+
+def regrown(centres: Array) -> Array:
+    """The squares about the result of `solid_parts`."""
+    return _in_plane(centres, np.logical_or)
+
+
+def _in_plane(mask: Array, combine: np.ufunc) -> Array:
+    for axis in (0, 0, 1, 1):
+        source = np.moveaxis(mask, axis, 0)
+        result = source.copy(order="K")
+        combine(result[1:], source[:-1], out=result[1:])
+        combine(result[:-1], source[1:], out=result[:-1])
+        mask = np.moveaxis(result, 0, axis)
+    return mask
+
+
 def _coarse(image: Array, voxel_size: Sequence[float] | Array) -> tuple[Array, Array]:
     """A smoothed image on larger voxels, and their size."""
     for axis, size in enumerate(voxel_size):

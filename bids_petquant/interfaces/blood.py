@@ -26,7 +26,7 @@ def _input_function(out: Stage, blood: Blood, curves: Curves) -> Input:
     from bids_petquant.kinetics.blood import build_input, covered_frames, fit_delay
 
     timeline, frames = curves.timeline, curves.timeline.frames
-    check_blood_level(blood, curves.uncorrected)
+    check_blood_level(blood, frames, curves.brain)
     if function := blood.finished:
         columns = {"whole_blood_radioactivity": function.whole_blood, "AIF": function.plasma}
         measured = not np.array_equal(function.whole_blood, function.plasma)

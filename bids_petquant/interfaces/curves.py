@@ -10,15 +10,14 @@ import numpy as np
 from bids_petquant.core.anatomy import FIRST_MERGED_INDEX, MERGED, members, plain
 from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.images import Header
-from bids_petquant.dataset.labels import distinct
 from bids_petquant.dataset.timeline import Timeline
 from bids_petquant.imaging import regions
 from bids_petquant.interfaces.labelling import Parcellation
 from bids_petquant.interfaces.series import Series, frame_fields
 from bids_petquant.interfaces.stage import Stage
-from bids_petquant.kinetics.checks import check_arrival
+from bids_petquant.kinetics.checks import check_arrival, typical_curve
 from bids_petquant.kinetics.fit import Array
-from bids_petquant.planning.curve_checks import brain_curve, check_curve, of_tissue, table_curves
+from bids_petquant.planning.curve_checks import brain_curves, check_curves, of_tissue, table_curves
 from bids_petquant.planning.plan import Labels, Pet
 
 
@@ -64,11 +63,15 @@ class Curves:
     def rows(self) -> tuple[dict[int, str], Array]:
         """The labels and the merged regions, as tables list them, and their curves."""
         merged = self.merged()
-        names = distinct(self.labels) | {index: name for index, (name, _) in merged.items()}
+        names = self.labels | {index: name for index, (name, _) in merged.items()}
         return names, np.array([*self.values, *(self.pooled(rows) for _, rows in merged.values())])
 
+    @property
+    def brain(self) -> Array:
+        return brain_curves(self.names, self.uncorrected)
+
     def require_arrival(self) -> None:
-        check_arrival(self.timeline.frames, brain_curve(self.names, self.uncorrected))
+        check_arrival(self.timeline.frames, typical_curve(self.brain))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +158,7 @@ def _finished(
 ) -> Curves:
     """Check the curves and write them."""
     values = means if corrected is None else corrected
-    steady, warnings = check_curve(timeline, brain_curve(names.values(), means))
+    steady, warnings = check_curves(timeline, brain_curves(names.values(), means))
     curves = Curves(timeline, names, values, volumes, entities, means, steady)
     out.warnings.extend(warnings)
     titles, rows = curves.rows()

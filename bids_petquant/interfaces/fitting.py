@@ -20,7 +20,7 @@ from bids_petquant.kinetics.glucose import with_cmrglc
 from bids_petquant.kinetics.t_star import choose_t_star, sensitivity
 from bids_petquant.planning.plan import AUTO, Job
 
-_NOMINAL_K2PRIME = 0.1  # per minute: for models that need one where nothing binds, so any will do
+_HIGHEST_SUV = 50  # of the median region
 _MANY_UNFITTED = 0.2  # a share of voxels that is worth a warning
 
 
@@ -52,7 +52,11 @@ class Call:
         for name, value in self.options.items():
             options[name] = self.input.options.get(name) if value == AUTO else value
         if options.get("k2prime", 0) is None and self.model.frames != "late":
-            options["k2prime"] = _NOMINAL_K2PRIME
+            if "any_k2prime" not in self.input.options:
+                raise DataError(
+                    f"{self.model.label} needs k2', and MRTM1 gave none; give --k2prime"
+                )
+            options["k2prime"] = self.input.options["any_k2prime"]
         if self.model.input == "reference":
             source = source[self.keep]
         fit = self.model.load()(self.frames, curves, source, **(options | changed))
@@ -124,6 +128,11 @@ def _settle(out: Stage, job: Job, curves: Curves, input: Input) -> Call:
     model, frames = MODELS[job.label], curves.timeline.frames
     if model.frames != "window":
         curves.require_arrival()
+    elif model.input == "dose" and np.median(curves.brain.max(axis=1)) > _HIGHEST_SUV * input.value:
+        raise DataError(
+            f"the brain's SUV would be over {_HIGHEST_SUV}; check dose, weight and units",
+            field="InjectedRadioactivity",
+        )
     keep = np.zeros(len(frames), bool)
     keep[input.frames] = True
     if job.stop_at_step and not curves.steady[keep].all():

@@ -8,7 +8,7 @@ from bids_petquant.core.anatomy import tissue
 from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.atlas import Atlas
 from bids_petquant.dataset.images import read_labels, same_grid
-from bids_petquant.dataset.labels import distinct
+from bids_petquant.imaging.placement import Placement
 from bids_petquant.imaging.resample import Chain, Grid, Volume, resample_labels
 from bids_petquant.interfaces.alignment import Alignment
 from bids_petquant.interfaces.series import Masks, Series
@@ -20,6 +20,8 @@ _BEYOND = 60.0  # mm past each end of the field of view in which labels are stil
 _LEAST_OVERLAP = 0.8  # of the labelled brain: what a shift of over 2 cm leaves
 _USUAL_OVERLAP = 0.88
 _COMPARABLE = (0.6, 1.1)  # the labelled brain's volume over that of the PET's
+_WHOLE = 1.5  # labels may also cover more than the PET shows as brain
+_MISPLACED = 7.0  # mm: more than any scanner's blur
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Parcellation:
     """For each label, its voxels that the PET measured, and all its voxels."""
     mapped: Array
     """The voxels that maps cover."""
+    pose: Chain
+    """The pose of the head that the user's labels, and so their masks, were drawn on."""
 
 
 def labels_to_pet(
@@ -49,6 +53,15 @@ def labels_to_pet(
         source, names = atlas.labels, atlas.names
     chain = alignment.to_pet.get(labels.lies_on, ()) if alignment else ()
     whole, inside = _resample(source, series.grid, chain)
+    brain = [index for index, name in names.items() if tissue(name) != "other"] or list(names)
+    pose: Chain = ()
+    if _check_overlap(out, labels, np.isin(inside, brain), masks) and labels.image:
+        placement = Placement(Volume(inside, series.grid.affine), masks.mean, masks.head)
+        # Labels drawn on a head that moved fit one of its poses, and it need not be ours.
+        if not chain and (matrix := placement.best(series.poses)) is not None:
+            whole, inside = _resample(source, series.grid, pose := (matrix,))
+            placement = Placement(Volume(inside, series.grid.affine), masks.mean, masks.head)
+        _check_placement(out, labels, placement)
     image = np.where(masks.measured, inside, 0)
     total, seen = _counts(whole), _counts(image)
     if unlisted := sorted(set(seen) - set(names)):
@@ -56,11 +69,9 @@ def labels_to_pet(
         out.warn(f"labels {shown} are in the image but not in its table, and are left out")
         image[np.isin(image, unlisted)] = 0
     in_view = {index: (seen.get(index, 0), total.get(index, 0)) for index in names}
-    brain = [index for index, name in names.items() if tissue(name) != "other"] or list(names)
-    _check_overlap(out, labels, np.isin(inside, brain), masks)
     mapped = masks.brain | np.isin(image, brain)
 
-    present = {i: name for i, name in distinct(names).items() if in_view[i][0]}
+    present = {i: name for i, name in names.items() if in_view[i][0]}
     voxel = abs(np.linalg.det(series.grid.affine[:3, :3]))
     sidecar = {
         "Description": "The labels on the PET's grid",
@@ -73,7 +84,7 @@ def labels_to_pet(
     columns = {"index": present, "name": present.values(), "volume-mm3": volumes}
     out.table("dseg", columns, None, seg=labels.seg)
     out.image("mask", mapped, series.header, {"Type": "Brain"}, desc="brain")
-    return Parcellation(compact, names, in_view, mapped)
+    return Parcellation(compact, names, in_view, mapped, pose)
 
 
 def _resample(source: Volume, grid: Grid, chain: Chain) -> tuple[Array, Array]:
@@ -93,7 +104,8 @@ def _counts(image: Array) -> dict[int, int]:
     return dict(zip(indices.tolist(), counts.tolist(), strict=True))
 
 
-def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) -> None:
+def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) -> bool:
+    """Refuse labels that are not on the head. Returns whether they cover the whole brain."""
     # Whole slices may lie outside the field of view; a patch of zeros beside the head is air.
     labelled = labelled & masks.measured.any(axis=(0, 1))
     count = int(labelled.sum()) or 1
@@ -111,3 +123,16 @@ def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) ->
             f"only {on_brain:.0%} of the labelled brain lies on the brain that the PET shows; "
             "check the overlay in the report"
         )
+    return _COMPARABLE[0] < count / (masks.brain.sum() or 1) < _WHOLE
+
+
+def _check_placement(out: Stage, labels: Labels, placement: Placement) -> None:
+    remedy = "give labels that are aligned with this scan"
+    offset = placement.offset()
+    misplaced = f"the labels fit the PET best {offset:.0f} mm from where they are"
+    if offset >= _MISPLACED:
+        raise DataError(f"{misplaced}; {remedy}", labels.image)
+    if placement.is_mirrored():
+        raise DataError(f"the labels fit the PET better mirrored; {remedy}", labels.image)
+    if offset >= _MISPLACED / 2:
+        out.warn(f"{misplaced}; check the overlay in the report")

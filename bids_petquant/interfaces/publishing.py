@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bids_petquant.core.errors import ExitCode, PetQuantError
 from bids_petquant.core.models import MODELS
-from bids_petquant.dataset import records
+from bids_petquant.dataset import replacing
 from bids_petquant.dataset.records import DATA, Part, Record
 from bids_petquant.interfaces.step import Outcome
 
@@ -18,6 +18,8 @@ class Result:
     record: Record
     exit_code: ExitCode = ExitCode.OK
     reused: bool = False
+    outdated: tuple[str, ...] = ()
+    """Earlier models whose results were removed, since what they rested on has changed."""
 
 
 @dataclass
@@ -34,7 +36,7 @@ def fail(output_dir: Path, record: Record, errors: list[PetQuantError]) -> Resul
     messages = list(dict.fromkeys(map(str, errors)))
     record = record.model_copy(update={"errors": messages, "status": "failed"})
     with suppress(PetQuantError):
-        records.record_failure(output_dir, record)
+        replacing.record_failure(output_dir, record)
     return Result(record, errors[0].exit_code)
 
 
@@ -52,7 +54,10 @@ def publish(output_dir: Path, blank: str, groups: dict[str, Group], **outcomes: 
     fatal = [name for name in models if name in failed and not (fitted and groups[name].optional)]
     if fatal or DATA in failed:
         return fail(output_dir, record, [failed[name] for name in fatal or [DATA]])
-    needed = {name for label in fitted for name in (label, *groups[label].keys)}
+    needed = {DATA, *fitted}
+    for name, group in groups.items():
+        if name not in MODELS and any(group.keys.items() <= groups[m].keys.items() for m in fitted):
+            needed.add(name)
     parts: dict[str, Part] = {}
     staged: dict[str, Path] = {}
     for name, group in groups.items():
@@ -62,9 +67,15 @@ def publish(output_dir: Path, blank: str, groups: dict[str, Group], **outcomes: 
             warnings = [*record.parts.get(name, Part(keys={})).warnings]
             warnings += [line for node in group.nodes for line in outcomes[node].warnings]
             names = [file.name for file in files]
-            parts[name] = Part(keys=group.keys, files=names, warnings=list(dict.fromkeys(warnings)))
+            parts[name] = Part(
+                keys=group.keys,
+                view=record.view,
+                files=names,
+                warnings=list(dict.fromkeys(warnings)),
+            )
     late = {name: failed[name] for name in models if name in failed}
     update = {"parts": parts, "skipped": record.skipped | {n: str(e) for n, e in late.items()}}
     if any(error.exit_code in (ExitCode.FAILED, ExitCode.CANNOT_WRITE) for error in late.values()):
         update["fingerprint"] = ""  # the cause may pass, so the next run tries again
-    return Result(records.publish(output_dir, record.model_copy(update=update), staged))
+    record, outdated = replacing.publish(output_dir, record.model_copy(update=update), staged)
+    return Result(record, outdated=tuple(outdated))

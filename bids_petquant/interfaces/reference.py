@@ -1,5 +1,6 @@
 """Steps that give the reference-tissue models their reference curve and k2'."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,14 @@ from bids_petquant.planning.plan import Reference
 
 _LEAST_IN_VIEW, _ENOUGH_IN_VIEW = 0.5, 0.9  # shares of the reference region: to run, not to warn
 _FAINTEST = 0.02  # of the brain's mean activity: less is air, not tissue
+_LEAST_DELIVERY = (
+    0.25  # of the brain's, in the first minutes: white matter gets more, the neck less
+)
+_ON_BRAIN = 0.7
+_EARLY = 5.0  # minutes
+_SMALL = 2.0  # mL
+_NO_BINDING = 0.6  # the late excess over the reference that a BPND of 0.3 gives after a bolus
+_NOMINAL_K2PRIME = 0.1  # per minute: for models that need one where nothing binds, so any will do
 _PAPERS_T_STAR = 30.0
 
 
@@ -41,7 +50,7 @@ def reference_mask(
     """The reference region's voxels, and the sidecar fields that describe them."""
     sidecar: dict[str, Any]
     if reference.mask:
-        drawn = series.load_mask(reference.mask)
+        drawn = series.load_mask(reference.mask, parcellation.pose)
         mask = drawn & masks.measured
         seen, whole = mask.sum(), drawn.sum()
         title = reference.mask.name
@@ -64,9 +73,21 @@ def reference_mask(
     mask = erode(mask, series.grid.voxel_size, reference.erosion)
     if not mask.any():
         raise DataError(f"nothing is left of {title} after erosion; give a smaller --ref-erosion")
+    out.warnings.extend(_doubts(mask, series, masks))
     sidecar |= {"ReferenceErosion": reference.erosion, "ReferenceVoxels": int(mask.sum())}
     out.image("mask", mask, series.header, {"Type": "ROI", **sidecar}, label="ref")
     return mask, sidecar
+
+
+def _doubts(mask: Array, series: Series, masks: Masks) -> Iterator[str]:
+    """What is unusual in a reference region that can still be used."""
+    count, slices = np.count_nonzero(mask), mask.sum(axis=(0, 1))[masks.measured.any(axis=(0, 1))]
+    if (volume := count * series.grid.voxel_size.prod() / 1000) < _SMALL:
+        yield f"the reference region has only {volume:.2g} mL, and its noise enters every result"
+    if (share := np.count_nonzero(mask & masks.brain) / count) < _ON_BRAIN:
+        yield f"only {share:.0%} of the reference region lies on the brain that the PET shows"
+    if max(slices[0], slices[-1]) > slices.max() / 2:
+        yield "the reference region is cut by the end of the field of view, where counts are few"
 
 
 def reference_curve(
@@ -85,11 +106,13 @@ def reference_curve(
 
 
 def _finished(out: Stage, curves: Curves, curve: Array, sidecar: dict[str, Any]) -> Input:
-    duration = curves.timeline.frames.duration
-    if curve @ duration <= _FAINTEST * curves.pooled(curves.of_tissue("grey", "white")) @ duration:
+    frames, brain = curves.timeline.frames, np.median(curves.brain, axis=0)
+    early = frames.duration * (frames.end <= _EARLY)
+    faint = curve @ frames.duration <= _FAINTEST * brain @ frames.duration
+    if faint or curve @ early < _LEAST_DELIVERY * brain @ early:
         raise DataError(
-            "the reference region holds next to no activity, as if it were outside the head or "
-            "the field of view; give another --ref-region"
+            "the reference region takes up far less than the brain, as if it were outside the "
+            "brain or the field of view; give another --ref-region"
         )
     write_curves(out, curves.timeline, {"reference": curve}, sidecar, label="ref")
     return Input(curve, sidecar)
@@ -97,7 +120,7 @@ def _finished(out: Stage, curves: Curves, curve: Array, sidecar: dict[str, Any])
 
 def k2prime_mrtm1(out: Stage, reference: Input, curves: Curves, published: float | None) -> Input:
     """The reference, with k2' from the highest-binding regions."""
-    from bids_petquant.kinetics.k2prime import MIN_BINDING, estimate_k2prime
+    from bids_petquant.kinetics.k2prime import estimate_k2prime
     from bids_petquant.kinetics.models.mrtm1 import mrtm1
 
     curves.require_arrival()
@@ -123,10 +146,14 @@ def k2prime_mrtm1(out: Stage, reference: Input, curves: Curves, published: float
     fitted[keep] = mrtm1(frames, pooled[keep], reference.value[keep], fitted=True).fitted
     columns = {"measured": pooled, "fitted": fitted}
     write_curves(out, curves.timeline, columns, result.sidecar, desc="highbinding")
-    if "Reason" in record and (record["PooledBPND"] or 0) >= MIN_BINDING:
+    late = keep & (curves.timeline.frames.mid >= frames.end[-1] * 2 / 3)
+    if pooled[late].sum() < (1 + _NO_BINDING) * reference.value[late].sum():
+        result = replace(result, options=result.options | {"any_k2prime": _NOMINAL_K2PRIME})
+    elif "Reason" in record:
         out.warn(f"k2' was not estimated ({record['Reason']}); consider giving --k2prime")
     if reference.for_voxels:
-        result = replace(result, for_voxels=estimated(reference.for_voxels, curves.uncorrected)[0])
+        plain = estimated(reference.for_voxels, curves.uncorrected)[0]
+        result = replace(result, for_voxels=replace(plain, options=result.options | plain.options))
     return result
 
 

@@ -13,11 +13,13 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.dataset.images import Header, read_frames, read_header, read_mask, same_grid
 from bids_petquant.dataset.timeline import Timeline, build_timeline
 from bids_petquant.group.motion import MAX_MOTION
-from bids_petquant.imaging.masks import brain_mask, head_mask, mean_image
-from bids_petquant.imaging.resample import Grid, Volume, resample_labels, resample_map
+from bids_petquant.imaging.masks import brain_mask, head_mask, mean_image, regrown, solid_parts
+from bids_petquant.imaging.resample import Chain, Grid, Volume, resample_labels, resample_map
 from bids_petquant.interfaces.stage import Stage
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.planning.plan import Pet
+
+_FILLED = 5.0  # minutes, after which a patch of exact zeros was out of view, not out of tracer
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Series:
     timeline: Timeline
     always_seen: Array | bool = True
     """False for voxels that moved out of the field of view."""
+    poses: tuple[Array, ...] = ()
+    """For each other pose that the head had, what takes a point of this image there."""
 
     @property
     def data(self) -> Array:
@@ -38,16 +42,17 @@ class Series:
     def grid(self) -> Grid:
         return self.header.grid
 
-    def load_mask(self, path: Path) -> Array:
-        """A user's or PETPrep's mask, on this grid."""
+    def load_mask(self, path: Path, pose: Chain = ()) -> Array:
+        """A user's or PETPrep's mask on this grid, drawn on the head in a `pose`."""
         mask = read_mask(path)
-        return (
-            mask.data if same_grid(mask.grid, self.grid) else resample_labels(mask, self.grid)
-        ) > 0
+        if same_grid(mask.grid, self.grid) and not pose:
+            return mask.data > 0
+        return resample_labels(mask, self.grid, pose) > 0
 
 
 @dataclass(frozen=True, eq=False)
 class Masks:
+    mean: Array
     measured: Array
     """The field of view."""
     head: Array
@@ -73,6 +78,7 @@ def read_pet(out: Stage, pet: Pet, timeline: Timeline) -> Series:
     series = Series(out.folder / "pet.npy", header, timeline)
     data = new_array(series.path, (*header.grid.shape, len(timeline.frames)))
     missing = np.zeros(header.grid.shape, bool, order="F")
+    blank = np.zeros_like(missing)
     levels: list[float] = []
     for path in pet.files:
         grid = read_header(path).grid
@@ -97,11 +103,17 @@ def read_pet(out: Stage, pet: Pet, timeline: Timeline) -> Series:
                 values[unknown] = 0
                 missing |= unknown & used
             levels.append(float(values.mean()))
+            if (
+                used
+                and levels[-1]
+                and timeline.frames.start[timeline.used[:stored].sum()] > _FILLED
+            ):
+                blank |= solid_parts(values == 0)
     if missing.any():
         for index in range(data.shape[3]):
             data[..., index][missing] = 0
     timeline.check_injection(np.array(levels))
-    return series
+    return replace(series, always_seen=~regrown(blank))
 
 
 def motion_correction(out: Stage, series: Series) -> Series:
@@ -128,7 +140,9 @@ def motion_correction(out: Stage, series: Series) -> Series:
     path = Path(shutil.copyfile(series.path, out.folder / "pet.npy"))
     data = np.asarray(np.load(path, mmap_mode="r+"))
     apply_motion(data, affine, motion, data)
-    return replace(series, path=path, always_seen=motion.always_seen(series.grid))
+    seen = series.always_seen & motion.always_seen(series.grid)
+    poses = tuple(np.unique(motion.matrices[motion.moved], axis=0))
+    return replace(series, path=path, always_seen=seen, poses=poses)
 
 
 def pet_masks(out: Stage, series: Series, given: Path | None) -> Masks:
@@ -137,9 +151,8 @@ def pet_masks(out: Stage, series: Series, given: Path | None) -> Masks:
     out.image("petref", mean, series.header, {"Description": "The scan's mean", "Units": "Bq/mL"})
     size, measured = series.grid.voxel_size, (mean != 0) & series.always_seen
     brain = series.load_mask(given) if given else brain_mask(mean, size)
-    return Masks(
-        measured, (head_mask(mean, size, every_part=True) | brain) & measured, brain & measured
-    )
+    head = head_mask(mean, size, every_part=True) | brain
+    return Masks(mean, measured, head & measured, brain & measured)
 
 
 def frame_fields(timeline: Timeline, keep: Array | slice = slice(None)) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from bids_petquant.core.anatomy import STARE_REGIONS, resolve
 from bids_petquant.core.errors import DataError
-from bids_petquant.dataset.labels import distinct
 from bids_petquant.interfaces.curves import Curves, write_curves
 from bids_petquant.interfaces.inputs import Input
+from bids_petquant.interfaces.labelling import Parcellation
 from bids_petquant.interfaces.series import Masks, Series
 from bids_petquant.interfaces.stage import Stage
 from bids_petquant.planning.plan import Stare
@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
 
 def vasculature_clustering(
-    out: Stage, stare: Stare, series: Series, masks: Masks, curves: Curves
+    out: Stage,
+    stare: Stare,
+    series: Series,
+    masks: Masks,
+    parcellation: Parcellation,
+    curves: Curves,
 ) -> "Vessels":
     from bids_petquant.imaging.vessels import find_vessels
 
     curves.require_arrival()
-    given = series.load_mask(stare.mask) if stare.mask else None
+    given = series.load_mask(stare.mask, parcellation.pose) if stare.mask else None
     vessels = find_vessels(
         series.data,
         series.grid.affine,
@@ -106,5 +111,4 @@ def _rotating(stare: Stare, curves: Curves) -> dict[str, list[int]]:
     largest = np.sort(grey[np.argsort(-curves.volumes[grey], kind="stable")[: len(STARE_REGIONS)]])
     if len(largest) < 2:
         raise DataError("STARE needs two grey regions or more; name them with --stare-regions")
-    names = list(distinct(curves.labels).values())
-    return {names[row]: [int(row)] for row in largest}
+    return {curves.names[row]: [int(row)] for row in largest}

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from bids_petquant.core.errors import DataError
 from bids_petquant.kinetics.fit import Array
@@ -13,6 +12,7 @@ ARRIVAL_SHARE = 0.1
 """A frame under this share of the tissue's peak comes before the tracer's arrival."""
 
 _TRANSIT = 10 / 60  # minutes: no tracer reaches the brain from an arm any sooner
+_SHORT = 0.6  # minutes: too short a frame to hold the whole rise
 _SETTLED = 8.0  # minutes, after which a bolus no longer makes sharp turns in tissue
 _LEAST_STEP = 0.15  # in the curve's logarithm
 _LONG = 10.0  # minutes between two frames
@@ -35,11 +35,12 @@ def typical_curve(curves: Array) -> Array:
 
 
 def check_order(frames: Frames, curve: Array) -> None:
-    """Refuse frames stored last to first: they start level, and end in a cliff."""
-    if len(frames) < 6 or frames.start[0] > 1:
+    """Refuse frames stored last to first: they have no rise at the start, but a fall at the end."""
+    if len(frames) < 6 or frames.start[0] > 1 or curve[0] < max(0.6 * curve[1], 0.01 * curve.max()):
         return
-    level = curve[:3].min() > max(0.7 * curve[:3].max(), 0.01 * curve.max())
-    if level and curve[-1] < 0.6 * curve[-4:-1].max():
+    cliff = (curve[-5:] < 0.5 * curve[-6:-1]).any() and curve[-1] < 0.35 * curve[-6:].max()
+    late_peak = curve.argmax() >= 0.7 * len(frames) and curve[-1] < 0.9 * curve.max()
+    if cliff or (late_peak and curve[0] > 0.8 * curve[1]):
         raise DataError(
             "the frames seem to be stored in reverse: activity is steady in the first and drops "
             "away in the last; store them in the order of FrameTimesStart"
@@ -51,9 +52,11 @@ def check_arrival(frames: Frames, curve: Array) -> None:
     share = curve[0] / curve.max()
     if share < ARRIVAL_SHARE:
         return
+    # A long first frame can hold the whole rise, but then the curve goes on to change.
+    no_rise = share > 0.5 and curve[0] > 0.9 * curve[1]
     if frames.start[0] > _TRANSIT:
         cause = f"starts {frames.start[0] * 60:g} s after injection and"
-    elif share > 0.5 and curve[0] > 0.9 * curve[1] and frames.duration[0] < frames.end[-1] / 10:
+    elif no_rise and (frames.duration[0] <= _SHORT or curve.min() > 0.6 * curve.max()):
         cause = "should start at injection (check InjectionStart) but"
     else:
         return
@@ -63,26 +66,41 @@ def check_arrival(frames: Frames, curve: Array) -> None:
     )
 
 
-def find_steps(frames: Frames, curve: Array) -> list[Step]:
-    """Jumps that movement, a restarted acquisition or a change of scale leave in a curve.
+def find_empty(curve: Array) -> int | None:
+    """The first frame that holds next to nothing after the tracer has arrived."""
+    arrived = np.maximum.accumulate(curve)[:-1] > 0.25 * curve.max()
+    empty = np.flatnonzero(arrived & (curve[1:] < 0.02 * curve[:-1]))
+    return int(empty[0]) + 1 if len(empty) else None
+
+
+def find_steps(frames: Frames, curves: Array) -> list[Step]:
+    """Jumps that movement, a restart or a new scale leave in most of ``(n, n_frames)`` curves.
 
     A jump is the change between two frames beyond what the slopes on either side bracket, so
     that a smooth curve has none, however quickly it turns.
     """
-    level = np.maximum(curve, 1e-3 * curve.max())
-    interval = np.diff(frames.mid)
-    slopes = np.diff(np.log(level)) / interval
-    risen = np.maximum.accumulate(level)[:-1] > 0.5 * level.max()
+    curves = curves[curves.mean(axis=1) > 0]
+    typical = typical_curve(curves)
+    risen = np.maximum.accumulate(typical)[:-1] > 0.5 * typical.max()
     settled = np.flatnonzero((frames.mid[:-1] >= _SETTLED) & risen)
-    if len(settled) < 4:
+    if len(settled) < 3:
         return []
-    around = sliding_window_view(np.pad(slopes, 2, mode="reflect"), 5)[settled][:, [0, 1, 3, 4]]
-    _, low, high, _ = np.sort(around, axis=1).T
-    jumps = np.abs(slopes[settled] - np.clip(slopes[settled], low, high)) * interval[settled]
-    # Over a gap or a long frame the trend itself is uncertain.
+    interval = np.diff(frames.mid)
+    slopes = np.diff(np.log(np.maximum(curves, 1e-3 * curves.max(axis=1)[:, None]))) / interval
+    padded = np.pad(slopes, ((0, 0), (2, 2)), mode="reflect")
+    around = np.sort([padded[:, settled + shift] for shift in (0, 1, 3, 4)], axis=0)
+    trend = np.clip(slopes[:, settled], around[1], around[2]) * interval[settled]
+    jumps = np.median(slopes[:, settled] * interval[settled] - trend, axis=0)
+    sizes = np.abs(jumps)
+    # A step disturbs its neighbours' trends, so those say nothing of the noise.
+    others = sizes[np.abs(np.arange(len(sizes)) - sizes.argmax()) > 2]
+    noise = np.percentile(others, 70) if len(others) else 0
+    # The trend itself is uncertain where it is steep, and over a gap or a long frame.
     least = _LEAST_STEP * np.maximum(interval[settled] / _LONG, 1)
-    sudden = settled[jumps > np.maximum(least, _NOISE_MULTIPLE * np.percentile(jumps, 70))]
-    return [Step(int(i) + 1, float(level[i + 1] / level[i])) for i in sudden]
+    least += np.median(np.abs(trend), axis=0) / 2
+    sudden = sizes > np.maximum(least, _NOISE_MULTIPLE * noise)
+    pairs = zip(settled[sudden].tolist(), np.exp(jumps[sudden]).tolist(), strict=True)
+    return [Step(frame + 1, ratio) for frame, ratio in pairs]
 
 
 def before_steps(frames: Frames, steps: list[Step]) -> Array:

@@ -134,10 +134,14 @@ def choose_t_star(
         if np.isfinite(values[i]).all() and not (np.abs(values[i:] - values[i]) > allowed[i:]).any()
     ]
     t_star = tried[stable[0] if stable else n_candidates - 1]
+    # Late candidates have little after them to differ from, so their drift is judged by its rate.
+    first = tried.index(t_star)
+    span = np.log(tried[-1] / t_star) / np.log(2) if t_star else 1.0
+    drifts = (np.abs(values[-1] - values[first]) > min(span, 1) * allowed[-1]).any()
     record = {
         "Method": f"earliest time from which {watched} of pooled curves changes by at most "
         f"{DRIFT:.0%}, or two standard errors up to {NOISY_DRIFT:.0%}",
-        "Stable": bool(stable),
+        "Stable": bool(stable) and not drifts,
         "Tried": tried,
         "HighestRegions": [json_number(value) for value in values[:, 0]],
         "AllRegions": [json_number(value) for value in values[:, 1]],

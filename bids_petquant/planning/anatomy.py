@@ -58,6 +58,15 @@ def plan_alignment(
     anatomy: Anatomy,
 ) -> Anatomy:
     """Complete `anatomy` with what carries the labels to the PET and the maps to their spaces."""
+    if labels.image and bool(read_header(labels.image).code) != bool(
+        read_header(pet.files[0]).code
+    ):
+        raise DataError(
+            f"only one of it and {pet.files[0].name} states an orientation, so left and right are "
+            "in doubt; convert the other again",
+            labels.image,
+            "sform_code",
+        )
     asked = () if settings.regions_only else settings.output_spaces
     named = {"mni": DEFAULT_SPACE, "t1w": "T1w", "anat": "T1w"}
     spaces = dict.fromkeys(named.get(space.casefold(), space) for space in asked)

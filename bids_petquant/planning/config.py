@@ -1,6 +1,7 @@
 """Settings from the command line and a TOML file, and those that hold for one scan."""
 
 import difflib
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +21,11 @@ from bids_petquant.dataset.text import read_text
 
 _POSITIONAL = ("bids_dir", "output_dir", "level")
 _SECTIONS = ("tracer", "scan")
-_CORRECTIONS = ("sidecar", "blood_sidecar")
+_BLOOD_FIELDS = (
+    "time plasma_radioactivity whole_blood_radioactivity metabolite_parent_fraction "
+    "MetaboliteAvail DispersionCorrected DispersionConstant DecayCorrectionTime"
+)
+_CORRECTIONS = {"sidecar": CORRECTABLE, "blood_sidecar": frozenset(_BLOOD_FIELDS.split())}
 
 
 def load_settings(given: Mapping[str, Any], config_file: Path | None = None) -> Settings:
@@ -67,10 +72,14 @@ def check_sections(settings: Settings, scans: list[RawScan], tracers: set[str | 
                 f'[scan."{name}"] in the config file matches no scan; name one by its entities, '
                 f"such as {scans[0].name}"
             )
-    if not settings.participant_label and len(tracers - {None}) == len(tracers):
-        for name in settings.tracer:
-            if (tracer := find_tracer(name)) not in TRACERS and tracer.name not in tracers:
-                raise UsageError(f"[tracer.{name}] in the config file matches no scan's TracerName")
+    known = sorted(tracer.name for tracer in TRACERS)
+    for name in settings.tracer:
+        if (tracer := find_tracer(name)) in TRACERS or tracer.name in tracers:
+            continue
+        # Another participant's scan may have this tracer, unless all were read or it is misspelt.
+        near = difflib.get_close_matches(tracer.name, [k.casefold() for k in known], 1, 0.85)
+        if near or not (settings.participant_label or None in tracers):
+            raise UsageError(f"[tracer.{name}] in the config file matches no scan's TracerName")
 
 
 def replay_config(settings: Settings) -> str:
@@ -99,11 +108,19 @@ def _underscored(table: Any, path: Path) -> Any:
     """Keys may be spelt as options are, with hyphens."""
     if not isinstance(table, dict):
         return table
-    corrections = table.get("sidecar")
-    for field in corrections if isinstance(corrections, dict) else ():
-        if field not in CORRECTABLE:
-            raise UsageError(f"is not a field that is read{_near(field, CORRECTABLE)}", path, field)
-    return {key.replace("-", "_"): value for key, value in table.items()}
+    table = {key.replace("-", "_"): value for key, value in table.items()}
+    for name, known in _CORRECTIONS.items():
+        for field, value in table[name].items() if isinstance(table.get(name), dict) else ():
+            if field not in known:
+                raise UsageError(f"is not a field that is read{_near(field, known)}", path, field)
+            if name == "blood_sidecar" and isinstance(value, dict) and set(value) != {"Units"}:
+                raise UsageError("only the Units of a column can be corrected", path, field)
+            try:
+                # As JSON would hold it: a time of day becomes text.
+                table[name][field] = json.loads(json.dumps(value, default=str, allow_nan=False))
+            except ValueError:
+                raise UsageError("must be finite", path, field) from None
+    return table
 
 
 def _validate(fields: dict[str, Any], config_file: Path | None) -> Settings:

@@ -6,11 +6,11 @@ from pathlib import Path
 from bids_petquant.core.anatomy import STARE_REGIONS, members, resolve
 from bids_petquant.core.errors import DataError, MissingInputError, PetQuantError, UsageError
 from bids_petquant.core.settings import ScanSettings
-from bids_petquant.core.tracers import Tracer
+from bids_petquant.core.tracers import TRACERS, Tracer
 from bids_petquant.dataset.acquisition import Acquisition, optional
 from bids_petquant.dataset.derivatives import File
 from bids_petquant.dataset.images import read_header
-from bids_petquant.dataset.names import Entities, Metadata
+from bids_petquant.dataset.names import Entities, Metadata, applies, format_entities
 from bids_petquant.dataset.participants import Measurement, find_measurement
 from bids_petquant.dataset.problems import Problems
 from bids_petquant.dataset.units import Kind, unit_factor
@@ -88,6 +88,8 @@ def plan_blood(
 ) -> Blood | None:
     from bids_petquant.dataset.blood import PARENT, read_input_function, read_recording
     from bids_petquant.kinetics.blood import covered_frames
+    from bids_petquant.kinetics.blood.recordings import merge
+    from bids_petquant.kinetics.blood.shape import check_peak
     from bids_petquant.kinetics.input_function import InputFunction
 
     settings = runs[0].settings
@@ -101,6 +103,13 @@ def plan_blood(
         )
     recordings, finished = [], None
     for _, (file, run) in sorted(files.items()):
+        for other in context.others(runs):
+            if applies(file.raw_entities, other):
+                raise DataError(
+                    f"would serve {format_entities(other)} too, which is another injection; give "
+                    "it the entities of its own scan",
+                    file.path,
+                )
         # The tables are checked even if the scan's own clock could not be read.
         clock = run.acquisition or Acquisition((), (), 0.0, math.inf, 1.0, None)
         if file.suffix == "inputfunction":
@@ -110,24 +119,35 @@ def plan_blood(
     if problems.errors:
         return None
     metabolites = settings.metabolites and tracer.metabolites
-    if metabolites and not finished and all(r.parent_fraction is None for r in recordings):
-        raise DataError(
-            f"is missing, and {tracer.name} may have labelled metabolites; add it, or pass "
-            "--no-metabolites if plasma holds only the parent",
-            max(files),
-            PARENT,
-        )
-    if frames is not None:
-        ends = [r.time[-1] for r in recordings if r.plasma is not None or r.whole_blood is not None]
-        with problems.collect(max(files), "time"):
-            covered_frames(frames, finished or InputFunction([0, max(ends, default=1e-3)], [0, 1]))
+    fractions = [r.parent_fraction for r in recordings if r.parent_fraction is not None]
+    if metabolites and not finished and not any((each < 1).any() for each in fractions):
+        # Only for a tracer that may have none, and a model that was asked for, is that a doubt.
+        if not (fractions or (settings.models and tracer not in TRACERS)):
+            raise DataError(
+                f"is missing, and {tracer.name} may have labelled metabolites; add it, or pass "
+                "--no-metabolites if plasma holds only the parent",
+                max(files),
+                PARENT,
+            )
+        problems.warn("the blood tables show no metabolites, so all of plasma is taken as parent")
+        metabolites = False
+    ratio = settings.plasma_to_blood or tracer.plasma_to_blood
+    bolus = _mode(runs[0].metadata) != "infusion"
+    with problems.collect(max(files)):
+        if not (measured := finished):
+            plasma = merge(recordings, ratio).plasma
+            with problems.collect(max(files), "time"):
+                check_peak(plasma, bolus)
+            measured = InputFunction(*plasma)
+        if frames is not None:
+            covered_frames(frames, measured)
     return Blood(
         tuple(sorted(files)),
         tuple(recordings),
         finished,
         metabolites,
-        settings.plasma_to_blood or tracer.plasma_to_blood,
-        _mode(runs[0].metadata) != "infusion",
+        ratio,
+        bolus,
         settings.delay,
     )
 

@@ -6,7 +6,7 @@ from bids_petquant.core.models import MODELS, Model
 from bids_petquant.core.tracers import Tracer
 from bids_petquant.dataset.problems import Problems
 from bids_petquant.dataset.timeline import build_timeline
-from bids_petquant.kinetics.checks import check_arrival
+from bids_petquant.kinetics.checks import check_arrival, typical_curve
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.planning import curve_checks, inputs, models
@@ -33,6 +33,9 @@ def plan_jobs(
     chosen = settings.models or models.default_models(settings, tracer, static, has_blood)
     wanted = [MODELS[label] for label in dict.fromkeys(chosen)]
 
+    if settings.ref_region and all(model.input != "reference" for model in wanted):
+        problems.warn("--ref-region has no effect, since no reference-tissue model is fitted")
+
     given: dict[str, Any] = {}
     faults = {model.input: Problems() for model in wanted}
     for kind, found in faults.items():
@@ -45,19 +48,20 @@ def plan_jobs(
                 given[kind] = inputs.plan_dose(root, run, found)
             elif blood := inputs.plan_blood(context, runs, tracer, frames, found):
                 given[kind] = blood
-                if curves is not None:
-                    curve_checks.check_blood_level(blood, curves)
+                if frames is not None and curves is not None:
+                    curve_checks.check_blood_level(blood, frames, curves)
 
     early = Problems()
     dynamic = [model.label for model in wanted if model.frames != "window"]
     with early.collect(run.metadata.origin("FrameTimesStart") if run.metadata else None):
         if dynamic and frames is not None:
-            models.check_dynamic(frames, dynamic)
-            if pet and curves is not None:
-                check_arrival(frames, curve_checks.brain_curve(pet.tables[0].names, curves))
+            models.check_dynamic(frames, tracer, dynamic, bool(settings.models), problems)
+            if curves is not None:
+                check_arrival(frames, typical_curve(curves))
 
     jobs, stopped = [], {}
     for model in wanted:
+        problems.extend(Problems(warnings=faults[model.input].warnings))
         found = Problems(faults[model.input].errors + early.errors * (model.label in dynamic))
         with found.collect():
             if frames is not None and not found.errors:
@@ -96,7 +100,7 @@ def _job(
         glucose = inputs.plan_glucose(context.settings.bids_dir, run, tracer, problems)
     return Job(
         model.label,
-        models.model_settings(model, settings, tracer, frames),
+        models.model_settings(model, settings, tracer, frames, problems),
         optional=not settings.models,
         glucose=glucose,
         # The slope of a graphical plot rests on the last few frames alone.
@@ -107,7 +111,7 @@ def _job(
 def _frames_and_curves(
     runs: list[Run], pet: Pet | None, problems: Problems
 ) -> tuple[Frames | None, Array | None]:
-    """The scan's frames and, if its curves are in tables, those curves, checked."""
+    """The scan's frames and, if its curves are in tables, the brain's curves, checked."""
     acquisitions = pet.acquisitions if pet else [run.acquisition for run in runs if run.acquisition]
     frames = None
     with problems.collect(pet.files[0] if pet else runs[0].raw.path):
@@ -116,7 +120,7 @@ def _frames_and_curves(
             frames = timeline.frames
             if pet and pet.tables:
                 curves = curve_checks.table_curves(pet, timeline)
-                typical = curve_checks.brain_curve(pet.tables[0].names, curves)
-                problems.warnings += curve_checks.check_curve(timeline, typical)[1]
+                curves = curve_checks.brain_curves(pet.tables[0].names, curves)
+                problems.warnings += curve_checks.check_curves(timeline, curves)[1]
                 return frames, curves
     return frames, None

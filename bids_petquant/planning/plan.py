@@ -140,15 +140,16 @@ class Plan:
         return not self.settings.regions_only
 
     @property
-    def denoises(self) -> bool:
-        return self.settings.denoise
+    def view(self) -> str:
+        """Tables of different views stand side by side."""
+        return format_entities({"pvc": self.settings.pvc, "seg": self.labels.seg})
 
     def asked(self, kind: str) -> dict[str, Any]:
         """The settings, beyond a model's options, that shape results from this `kind` of input."""
         names = {
             "reference": ("ref_erosion",),
-            "plasma": ("delay", "lumped_constant"),
-            "vessels": ("stare_variant", "psf_fwhm", "lumped_constant"),
+            "plasma": ("delay",),
+            "vessels": ("stare_variant", "psf_fwhm"),
         }
         fields = {name: getattr(self.settings, name) for name in names.get(kind, ())}
         if kind == "reference" and self.reference:
@@ -160,6 +161,8 @@ class Plan:
                 "vessel_mask": bool(self.stare.mask),
                 "blood_sample": bool(self.stare.blood_sample),
             }
+        if kind in ("plasma", "vessels") and self.settings.lumped_constant:
+            fields["lumped_constant"] = self.settings.lumped_constant
         fields["motion_correction"] = self.corrects_motion
         return {name: AUTO if value is None else value for name, value in fields.items()}
 

@@ -1,8 +1,10 @@
 """Raw scans with their sidecars read, and the runs that belong to one injection."""
 
+import re
 from dataclasses import dataclass
 from itertools import groupby
 
+from bids_petquant.core.errors import UsageError
 from bids_petquant.core.settings import ScanSettings, Settings
 from bids_petquant.core.tracers import Tracer, find_tracer
 from bids_petquant.dataset.acquisition import Acquisition, clock_time, optional, read_acquisition
@@ -14,7 +16,7 @@ from bids_petquant.planning.config import settings_for
 
 _SAME_INJECTION = 300  # seconds by which two runs' clocks may disagree about it
 _DAY = 86_400
-_UNCORRECTED = ("none", "no", "false", "nac", "not applied", "uncorrected")
+_UNCORRECTED = re.compile(r"none|no|false|nac|not applied|uncorrected|no attenuation correction.*")
 
 
 @dataclass
@@ -54,7 +56,7 @@ def _check_sidecar(run: Run, metadata: Metadata) -> None:
     remedy = "cannot be quantified; choose another reconstruction with --rec-label"
     if run.raw.entities.get("rec", "").casefold().startswith("nac"):
         run.problems.error(f"an image with no attenuation correction {remedy}", run.raw.path, "rec")
-    elif str(metadata.fields.get("AttenuationCorrection", "")).casefold() in _UNCORRECTED:
+    elif _UNCORRECTED.fullmatch(str(metadata.fields.get("AttenuationCorrection", "")).casefold()):
         field = "AttenuationCorrection"
         run.problems.error(f"there was none, so this image {remedy}", metadata.origin(field), field)
     began = optional(metadata, "ScanStart")
@@ -79,11 +81,28 @@ def by_injection(runs: list[Run]) -> list[list[Run]]:
                 chain.append(run)
             else:
                 chains.append([run])
+        unread = [chain[0].raw.name for chain in chains if not chain[0].acquisition]
         for chain in chains:
+            if unread and chain[0].acquisition:
+                chain[0].problems.warn(f"if {unread[0]} is of this injection, the fits lack it")
             # Single frames make no curve, and each has a use of its own.
             static = all(not run.acquisition or len(run.acquisition.start) == 1 for run in chain)
             groups += [[run] for run in chain] if static else [chain]
+    for first, *later in groups:
+        if differing := {name for run in later for name in _differences(first, run)}:
+            first.problems.add(
+                UsageError(
+                    f"{', '.join(sorted(differing))} differs between runs that are joined; set it "
+                    "in a [scan] section without run-, counting frames across the runs"
+                )
+            )
     return groups
+
+
+def _differences(one: Run, other: Run) -> set[str]:
+    """The settings that differ, beyond the corrections that each run's sidecar may need."""
+    names = set(ScanSettings.model_fields) - {"sidecar", "frame_duration_holds_end_times"}
+    return {name for name in names if getattr(one.settings, name) != getattr(other.settings, name)}
 
 
 def _first_frame(run: Run) -> float:

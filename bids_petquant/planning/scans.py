@@ -38,8 +38,11 @@ def plan_scans(settings: Settings) -> list[Scan]:
     for subject, theirs in groupby(runs, lambda run: run.raw.entities["sub"]):
         raw = SubjectFiles.index([root], subject)
         derived = SubjectFiles.index(list(settings.derivatives.values()), subject)
-        for injection in by_injection(list(theirs)):
-            scans += _variants(Context(settings, filters, raw, derived, atlas_faults), injection)
+        injections = by_injection(list(theirs))
+        for injection in injections:
+            scans += _variants(
+                Context(settings, filters, raw, derived, injections, atlas_faults), injection
+            )
     if not scans:
         raise NothingMatchedError("no derivative has a pvc- label that --pvc-label names", root)
     # Joined runs lose their number, unless two injections would then share a name.

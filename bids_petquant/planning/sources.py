@@ -13,6 +13,7 @@ from bids_petquant.dataset.atlas import AtlasFiles, default_atlas_files
 from bids_petquant.dataset.curve_tables import CurveTable, read_curve_table, read_volumes
 from bids_petquant.dataset.derivatives import File, SubjectFiles
 from bids_petquant.dataset.images import read_header
+from bids_petquant.dataset.labels import distinct
 from bids_petquant.dataset.layout import Filter, matches
 from bids_petquant.dataset.names import NIFTI, Entities, Metadata, inherited, parse_name, sibling
 from bids_petquant.dataset.problems import Problems
@@ -21,6 +22,7 @@ from bids_petquant.planning.runs import Run
 
 # What a derivative's own sidecar may say differently from the raw one.
 _RESTATED = ("Units", "ImageDecayCorrected", "ImageDecayCorrectionTime")
+_FROM_INJECTION = 300  # seconds
 _TIMING = {"FrameTimesStart", "FrameDuration"}
 
 
@@ -32,8 +34,23 @@ class Context:
     filters: Mapping[str, Filter]
     raw: SubjectFiles
     derived: SubjectFiles
+    injections: list[list[Run]]
     atlas_faults: Problems
     """Shared by all participants, so that a download that fails is tried once."""
+
+    def others(self, runs: list[Run]) -> list[Entities]:
+        """The participant's scans that begin with another injection than that of `runs`."""
+
+        def injection(run: Run) -> Entities:
+            return {k: label for k, label in run.raw.entities.items() if k not in ("rec", "acq")}
+
+        return [
+            run.raw.entities
+            for run, *_ in self.injections
+            if run.acquisition
+            and run.acquisition.since_injection[0] < _FROM_INJECTION
+            and injection(run) not in map(injection, runs)
+        ]
 
     def default_atlas(self) -> AtlasFiles:
         if not self.atlas_faults.errors:
@@ -153,7 +170,7 @@ def plan_tables(
         tuple(tables),
         preprocessed=True,
     )
-    return pet, Labels(seg, dict(enumerate(tables[0].names, 1)), volumes=volumes)
+    return pet, Labels(seg, distinct(dict(enumerate(tables[0].names, 1))), volumes=volumes)
 
 
 def _read_table(run: Run, file: File, problems: Problems) -> CurveTable | None:

@@ -28,7 +28,9 @@ def make_demo_study(root: str | PathLike[str]) -> dict[Path, Simulation]:
     """
     truth = {}
     for subject, tracer, label in _SCANS:
-        scan = simulate(replace(_SCANNER, tracer=tracer, seed=int(subject), warp=2.5), noise_free=True)
+        scan = simulate(
+            replace(_SCANNER, tracer=tracer, seed=int(subject), warp=2.5), noise_free=True
+        )
         truth[add_scan(root, scan, {"sub": subject, "trc": label})] = scan
     return truth
 

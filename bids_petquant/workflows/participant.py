@@ -4,6 +4,7 @@ import shutil
 import signal
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from bids_petquant.core.errors import ExitCode, PetQuantError
 from bids_petquant.core.resources import available_cpus
 from bids_petquant.core.settings import Settings
 from bids_petquant.dataset.images import read_header
-from bids_petquant.dataset.records import reuse
+from bids_petquant.dataset.replacing import reuse
 from bids_petquant.dataset.writing import locked, write_text
 from bids_petquant.interfaces.publishing import Result, fail
 from bids_petquant.interfaces.step import explain
@@ -62,6 +63,9 @@ def run_participants(
     def ended(result: Result) -> Result:
         subject = result.record.entities["sub"]
         remaining[subject] -= 1
+        if not (settings.report or result.reused):
+            with suppress(OSError):  # it would show the numbers of an earlier run
+                (settings.output_dir / f"sub-{subject}.html").unlink()
         if settings.report and not remaining[subject]:
             pool.queue.appendleft(Task(_report, (settings.output_dir, subject), _LIBRARIES))
         return result

@@ -44,6 +44,7 @@ def init_scan_wf(*, scan: Scan, settings: Settings) -> Graph:
     record = scan.record(
         fingerprint=plan_fingerprint(scan),
         skipped=scan.plan.skipped,
+        view=scan.plan.view,
         parts={DATA: Part(keys={}, warnings=scan.problems.warnings)},
     )
     blank = record.model_dump_json()
@@ -76,8 +77,14 @@ class _Builder:
             if plan.labels.lies_on != "pet"
             else None
         )
-        key = fingerprint(plan.pet, plan.labels, anatomy, plan.corrects_motion, self.gtm)
-        self.groups = {DATA: Group({DATA: key})}
+        runs = [(run.start, run.duration, run.injection) for run in plan.pet.acquisitions]
+        keys = {"frames": fingerprint(plan.tracer, runs, plan.pet.exclude)}
+        if plan.pet.tables:
+            keys[f"table {plan.view}"] = fingerprint(plan.pet, plan.labels)
+        else:
+            keys["image"] = fingerprint(plan.pet, plan.corrects_motion)
+            keys[f"labels {plan.view}"] = fingerprint(plan.labels, anatomy, self.gtm)
+        self.groups = {DATA: Group(keys)}
         self.group = self.groups[DATA]
         self.aligned: Node | None = None
 
@@ -117,7 +124,7 @@ class _Builder:
         self.voxels: dict[str | None, Node] = {}
         if plan.maps and any(MODELS[job.label].voxels for job in plan.jobs):
             self.voxels[None] = add(curves.voxel_curves, **image)
-            if plan.denoises:
+            if plan.settings.denoise:
                 self.voxels["denoised"] = add(curves.denoising, **image)
 
     def _add_alignment(self) -> Node | None:
@@ -152,13 +159,11 @@ class _Builder:
         keys: dict[str, dict[str, str]] = {}
         with_k2prime = None
         if plan.reference:
-            keys["reference"] = {"reference": fingerprint(plan.reference)}
+            keys["reference"] = {f"reference {plan.view}": fingerprint(plan.reference)}
             self.begin("reference", keys["reference"])
             inputs["reference"], region = self._add_reference()
             if any(map(self._needs_k2prime, plan.jobs)):
-                keys["k2prime"] = keys["reference"] | {
-                    "k2prime": str(plan.settings.k2prime == "paper")
-                }
+                keys["k2prime"] = keys["reference"] | {"k2prime": "from the data"}
                 self.begin("k2prime", keys["k2prime"])
                 with_k2prime = self._add_k2prime(inputs["reference"], region)
         if plan.blood:
@@ -245,7 +250,13 @@ class _Builder:
     def _add_stare(self) -> Node:
         assert self.plan.stare
         add, given = self.add, {"stare": self.plan.stare, "series": self.series}
-        vessels = add(stare.vasculature_clustering, **given, masks=self.masks, curves=self.curves)
+        vessels = add(
+            stare.vasculature_clustering,
+            **given,
+            masks=self.masks,
+            parcellation=self.parcellation,
+            curves=self.curves,
+        )
         anchor = stc = add(stare.stc, **given, vessels=vessels)
         if self.plan.stare.variant == "robust":
             anchor = add(

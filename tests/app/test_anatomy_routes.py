@@ -64,6 +64,32 @@ def test_freesurfers_labels(subject, tmp_path):
     assert found == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda labels: np.roll(labels, 3, axis=0), "mm from where"),
+        (lambda labels: labels[:, ::-1], "labels"),
+    ],
+)
+def test_misplaced_labels_are_refused(subject, study, change, words):
+    _, scan, _ = subject
+    add_scan(study.raw, replace(scan, t1w=None), {"sub": "01"}, labels=False)
+    study.add_labels(labels=change(scan.labels), affine=scan.affine, names=scan.names)
+    ran = study.run(*helpers.QUICK)
+    assert ran.code == 65
+    assert words in ran.errors[0]
+
+
+def test_labels_drawn_before_the_head_moved_follow_it(tmp_path):
+    results = []
+    for name, motion in (("still", (0, 0)), ("moving", (10, 5))):
+        raw = tmp_path / name
+        add_scan(raw, simulate(replace(HEAD, t1w=False, motion=motion)), {"sub": "01"})
+        labels = raw / "derivatives" / "labels"
+        results.append(fit(raw, tmp_path / f"{name}-out", "-d", labels, "--regions-only"))
+    assert results[1] == pytest.approx(results[0], rel=0.03)
+
+
 def test_the_atlas_is_asked_for_clearly_when_it_cannot_be_had(study, monkeypatch):
     study.add_image()
     monkeypatch.setenv("TEMPLATEFLOW_HOME", str(save(study.folder / "file", "") / "home"))

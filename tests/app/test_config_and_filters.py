@@ -35,12 +35,12 @@ def test_corrections_and_excluded_frames_are_applied_recorded_and_replayed(study
     study.add_image(data=data / 1000, FrameDuration=(START + DURATION).tolist(), Units=None)
     config = study.config(
         '[scan."sub-01"]\nframe_duration_holds_end_times = true\nexclude_frames = [18]\n'
-        'sidecar.Units = "kBq/mL"\n'
+        'sidecar.Units = "kBq/mL"\nsidecar.TimeZero = 10:00:00\n'
     )
     study.fit(*config, "--t-star", "20")
     assert study.kinpar().BPND["Left-Putamen"] == pytest.approx(2.5, abs=0.02)
     assert 18 not in study.sidecar()["FrameNumbers"]
-    assert study.sidecar()["SidecarCorrections"].keys() == {"Units", "FrameDuration"}
+    assert study.sidecar()["SidecarCorrections"].keys() == {"Units", "TimeZero", "FrameDuration"}
     (replay,) = study.out.glob("logs/*_config.toml")
     assert run(study.raw, study.folder / "again", "participant", "--config-file", replay).code == 0
     table = study.output("*kinpar.tsv")
@@ -55,6 +55,8 @@ def test_corrections_and_excluded_frames_are_applied_recorded_and_replayed(study
         ("[tracer.rakloprid-x]\nt_star = 2", "matches no scan"),
         ('[scan."sub-1"]\nt_star = 2', "matches no scan"),
         ('[scan."sub-01".sidecar]\nFrameDurations = [1]', "did you mean FrameDuration"),
+        ('blood_sidecar.plasma_radioactivty.Units = "Bq/mL"', "did you mean plasma_radioactivity"),
+        ("sidecar.ScanStart = nan", "finite"),
         ("t_star = -3", "t_star"),
         ("t_star = true", "t_star"),
         ("psf_fwhm = [4, 5]", "one value, or three"),

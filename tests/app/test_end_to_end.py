@@ -119,6 +119,16 @@ def test_maps_cover_unlabelled_brain(study):
     assert "Left-Thalamus" not in study.kinpar().index
 
 
+def test_one_name_for_left_and_right(study):
+    study.add_image()
+    study.add_labels(names={index: name.split("-", 1)[1] for index, name in NAMES.items()})
+    study.fit()
+    assert study.sidecar()["ReferenceRegion"] == ["Cerebellum-Cortex (8)", "Cerebellum-Cortex (47)"]
+    study.fit("--ref-region", "Cerebellum-Cortex (8)")
+    found = study.kinpar().BPND[["Putamen (12)", "Putamen (51)", "putamen"]]
+    np.testing.assert_allclose(found, [2.5, 2, 2.28], atol=0.02)
+
+
 def test_a_static_scan_gets_suvr(study):
     study.add_image(data=helpers.pet_image()[..., -1], FrameTimesStart=3300, FrameDuration=300)
     study.fit()
@@ -151,8 +161,9 @@ def test_gtm_undoes_the_blur(study):
     study.fit()
     assert study.kinpar().BPND["Left-Putamen"] < 2.1
     study.fit("--pvc", "gtm", "--psf-fwhm", "12")
-    assert "pvc-gtm" in study.output("*kinpar.tsv").name
-    np.testing.assert_allclose(1 + study.kinpar().BPND[TRUTH.index], 1 + TRUTH, rtol=0.05)
+    corrected = study.kinpar(scan="sub-01_pvc-gtm").BPND[TRUTH.index]
+    np.testing.assert_allclose(1 + corrected, 1 + TRUTH, rtol=0.05)
+    assert study.kinpar(scan="sub-01_seg").BPND["Left-Putamen"] < 2.1
 
 
 def test_one_injection_in_two_runs_is_joined_on_one_clock(study):

@@ -95,7 +95,13 @@ DATASETS = {
         ["--psf-fwhm", "5"],
         {"rec-nac": {"rec"}, "rec-acdyn": {"ModeOfAdministration", "time"}},
     ),
-    "ds004230": ([], {"sub-PS3[89]": {"whole_blood_radioactivity.Units"}}),
+    "ds004230": (
+        [],
+        {
+            "sub-PS3[89]": {"whole_blood_radioactivity.Units"},
+            "sub-PS1[17]": {"time"},
+        },
+    ),
     "ds004513": ([], {}),
     "ds004654": (["--no-metabolites"], {}),
     "ds004733": (["--no-metabolites"], {}),

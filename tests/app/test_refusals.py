@@ -188,6 +188,48 @@ def test_faulty_blood_stops_blood_models_alone(study, change, unit, words):
     assert set(study.status()["Skipped"]) == {"1TCM", "Logan", "MA1"}
 
 
+def test_blood_that_could_be_of_two_injections(study):
+    study.add_curves("sub-01_trc-a")
+    study.add_curves("sub-01_trc-b")
+    study.add_blood()
+    ran = study.run("--check", "--regions-only", "--models", "2TCM")
+    assert ["another injection" in line for line in ran.errors] == [True, True]
+
+
+def test_a_gap_too_long_to_bridge_leaves_only_suvr(study):
+    study.add_curves()
+    options = ["--regions-only", "--exclude-frames", *range(14, 20)]
+    refused(study, 65, "no frame from 10 to 40 min", options=[*options, "--models", "SRTM"])
+    assert "done (SUVR)" in study.fit(*options).err
+
+
+def test_a_scan_too_short_for_its_tracer_needs_its_models_named(study):
+    study.add_curves(TracerName="fallypride")
+    refused(study, 65, "needs about 90", options=["--regions-only"])
+    assert "needs about 90" in study.fit("--regions-only", "--models", "SRTM").err
+
+
+def test_an_empty_frame(study):
+    study.add_image(data=helpers.pet_image() * (np.arange(len(START)) != 9))
+    refused(study, 65, "frame 10 is empty")
+
+
+def test_zeros_are_not_averaged_into_the_reference(study):
+    data = helpers.pet_image()
+    data[:, :, :4, -6:] = 0
+    study.add_image(data=data)
+    assert "40% of the reference region is outside" in study.fit().err
+    assert study.kinpar().BPND["Left-Putamen"] == pytest.approx(2.5, abs=0.02)
+    study.add_curves(table=helpers.curve_table().assign(**{"Left-Cerebellum-Cortex": 0}))
+    assert "has empty cells" in study.run(*QUICK, "--regions-only").errors[0]
+
+
+def test_a_column_of_times_is_not_a_region(study):
+    study.add_curves(table=helpers.curve_table().assign(t=1e3 * (START + DURATION / 2), note="ok"))
+    study.fit("--regions-only")
+    assert list(study.kinpar().index) == list(helpers.BPND)
+
+
 def test_a_recording_of_unknown_meaning(study):
     study.add_curves()
     study.add_blood(recording="other")

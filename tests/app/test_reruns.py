@@ -44,9 +44,9 @@ def test_a_changed_sidecar_or_version_invalidates_the_cache(study, monkeypatch, 
     study.add_image()
     study.fit(*options)
     first = study.kinpar("SUV").SUV
-    study.add_sidecar(Units="nCi/mL")
+    study.add_sidecar(Units="Bq/L")
     study.fit(*options)
-    assert (study.kinpar("SUV").SUV / first).to_numpy() == pytest.approx(37)
+    assert (study.kinpar("SUV").SUV / first).to_numpy() == pytest.approx(0.001)
     monkeypatch.setattr("bids_petquant.core.fingerprint.__version__", "99")
     assert "reused" not in study.fit(*options).err
 
@@ -59,8 +59,58 @@ def test_replaced_results_go_and_other_models_stay(study):
     assert not any("desc-denoised" in name or "desc-se" in name for name in study.outputs())
     study.fit("--models", "SRTM")
     assert len(study.kinpar("LSCLogan")) == len(study.kinpar("SRTM"))
-    study.fit("--models", "SRTM", "--ref-region", "Left-Cerebellum-Cortex")
+    ran = study.fit("--models", "SRTM", "--ref-region", "Left-Cerebellum-Cortex")
+    assert "removed the results of LSCLogan" in ran.err
     assert not any("LSCLogan" in name or "highbinding" in name for name in study.outputs())
+
+
+def test_tables_of_two_segmentations_stand_side_by_side(study):
+    for subject in ("sub-01", "sub-02"):
+        study.add_image(subject)
+        study.add_labels(subject, seg="other")
+    study.fit("--seg", "test", "--models", "LSCLogan", "SRTM")
+    study.fit("--seg", "other")
+    assert len(list(study.out.glob("sub-01/pet/*kinpar.tsv"))) == 3
+    assert "no report" not in study.run("--reports-only").err
+    assert study.run(level="group").code == 0
+    table = helpers.read_tsv(study.out / "group" / "model-LSCLogan_kinpar.tsv")
+    assert table.groupby("seg").size().to_dict() == dict.fromkeys(("other", "test"), len(table) / 2)
+    study.add_sidecar(InjectionStart=1)
+    study.fit("--seg", "other")
+    assert len(list(study.out.glob("sub-01/pet/*kinpar.tsv"))) == 1
+    assert not (study.out / "sub-01.html").exists()
+
+
+def test_a_copy_of_the_input_or_its_table_of_curves_outdates_nothing(study):
+    image = study.add_image()
+    study.fit("--models", "SRTM")
+    before = set(study.outputs())
+    image.touch()
+    assert "reused" in study.fit("--models", "SRTM").err
+    study.add_curves()
+    study.fit("--regions-only")
+    assert before < set(study.outputs())
+
+
+def test_one_injection_never_counts_twice(study):
+    table = helpers.curve_table()
+    for run, part in ((1, slice(18)), (2, slice(18, None))):
+        times = {"FrameTimesStart": helpers.START[part], "FrameDuration": helpers.DURATION[part]}
+        study.add_curves(
+            f"sub-01_run-{run}", table[part], **{k: v.tolist() for k, v in times.items()}
+        )
+
+    def statuses():
+        return {record.scan: record.status for record in records.read_records(study.out)}
+
+    study.fit("--regions-only")
+    study.fit("--regions-only", "--run-label", "1")
+    assert statuses() == {"sub-01": "failed", "sub-01_run-1": "done"}
+    study.fit("--regions-only")
+    assert statuses() == {"sub-01": "done"}
+    assert not any("run-1" in name for name in study.outputs())
+    config = study.config('[scan."sub-01_run-2"]\nexclude_frames = [2]')
+    assert "differs between runs" in study.run("--regions-only", *config).errors[0]
 
 
 def test_a_scan_that_failed_in_its_graph_fails_again(study):

@@ -47,7 +47,7 @@ def test_no_kinetics_are_taken_for_a_fault(washout, trapped, seed):
     curve *= 1 + 0.01 * np.random.default_rng(seed).standard_normal(len(FRAMES))
     check_order(FRAMES, curve)
     check_arrival(FRAMES, curve)
-    assert find_steps(FRAMES, curve) == []
+    assert find_steps(FRAMES, curve[None]) == []
     with pytest.raises(DataError, match=r"reverse|arrival"):
         check_order(FRAMES, curve[::-1])
         check_arrival(FRAMES, curve[::-1])
@@ -57,7 +57,7 @@ def test_no_kinetics_are_taken_for_a_fault(washout, trapped, seed):
 def test_a_step_or_a_dropped_frame_is_found(bad, factor):
     curve = helpers.curve("Left-Thalamus")
     curve[bad] *= factor
-    steps = find_steps(FRAMES, curve)
+    steps = find_steps(FRAMES, curve[None])
     assert steps[0].frame == bad[0]
     assert np.flatnonzero(~before_steps(FRAMES, steps)).tolist() == bad
 

@@ -39,6 +39,9 @@ def test_anatomical_names_resolve_in_real_tables(real_data, table):
     [
         ("[18F]FDG", "FDG"),
         ("18F-FDG", "FDG"),
+        ("18FDG", "FDG"),
+        ("[¹⁸F]FDG", "FDG"),
+        ("Fludeoxyglucose F 18", "FDG"),
         ("Fluorodeoxyglucose", "FDG"),
         ("FDG -- fluorodeoxyglucose", "FDG"),
         ("[11C]PiB", "PiB"),

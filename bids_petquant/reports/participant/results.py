@@ -98,7 +98,7 @@ class Results:
 
     @cached_property
     def _files(self) -> list[Path]:
-        return self.record.files(self.output_dir)
+        return self.record.current.files(self.output_dir)
 
     @cached_property
     def _spaces(self) -> set[str | None]:
