@@ -32,6 +32,8 @@ class Alignment:
     to_pet: dict[str, Chain] = field(default_factory=dict)
     spaces: dict[str, tuple[Header, Chain]] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    labels: Volume | None = None
+    """The atlas on its template, with its borders fitted to this T1w."""
 
 
 def read_atlas(anatomy: Anatomy) -> Atlas:
@@ -64,7 +66,7 @@ def align_pet(
     warp: "Registration | None",
 ) -> Alignment:
     """Register the PET to the T1w or, with none, to the template."""
-    result, picture = Alignment(), None
+    result, picture = Alignment(labels=warp.labels if warp else None), None
     to_t1w: Chain = ()
     if warp:
         result.scores["T1wToTemplate"] = warp.score
@@ -124,5 +126,5 @@ def _pet_to_t1w(
         found = resample_labels(Volume(own.data * np.isin(own.data, brain), own.affine), t1w.grid)
     else:
         assert atlas and warp
-        found = resample_labels(atlas.labels, t1w.grid, warp.backward)
+        found = resample_labels(warp.labels or atlas.labels, t1w.grid, warp.backward)
     return register_pet_to_t1w(_pet_image(series), t1w, Volume(found, t1w.affine))

@@ -50,7 +50,7 @@ def labels_to_pet(
         source, names = read_labels(labels.image), labels.names
     else:
         assert atlas
-        source, names = atlas.labels, atlas.names
+        source, names = (alignment and alignment.labels) or atlas.labels, atlas.names
     chain = alignment.to_pet.get(labels.lies_on, ()) if alignment else ()
     whole, inside = _resample(source, series.grid, chain)
     brain = [index for index, name in names.items() if tissue(name) != "other"] or list(names)
