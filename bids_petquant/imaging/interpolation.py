@@ -1,8 +1,11 @@
 """Values between voxels. These loops are several times as fast as scipy.ndimage's."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bids_petquant.imaging.separable import along_axes
 from bids_petquant.kinetics.compiled import kernel
 from bids_petquant.kinetics.fit import Array
 
@@ -31,18 +34,26 @@ def linear(data: Array, to_voxels: Array, points: Array, margin: ArrayLike = -np
 
 
 def cubic(image: Array, to_voxels: Array) -> Array:
-    """A 3-D image moved on its own grid, by cubic B-spline interpolation (Unser et al. 1993).
+    """A 3-D image moved on its own grid: voxel v gets the value at ``to_voxels @ v``.
 
-    Voxel v of the result has the value at ``to_voxels @ v``, or that of the nearest edge.
+    The kernel is the cubic O-MOMS, a B-spline plus 1/42 of its second derivative,
+    which blurs least of all that span four voxels. Beyond the edge, the edge's values go on.
     """
-    from scipy.ndimage import spline_filter
-
     # Frames are in Fortran order, so the loops run over the transpose.
-    coefficients = spline_filter(image.T, order=3, output=np.float32, mode="mirror")
-    result = np.empty(coefficients.shape, np.float32)
+    transposed = np.ascontiguousarray(image.T, np.float32)
+    padded = along_axes([_prefilter(length) for length in transposed.shape], transposed)
+    result = np.empty(transposed.shape, np.float32)
     matrix = np.array(to_voxels[[2, 1, 0]][:, [2, 1, 0, 3]], float, order="C")
-    _cubic(np.ascontiguousarray(np.pad(coefficients, (1, 2), "reflect")), matrix, result)
+    _cubic(padded, matrix, result)
     return result.T
+
+
+@cache
+def _prefilter(length: int) -> Array:
+    """``(length + 3, length)``: from samples to the kernel's coefficients, mirrored at the ends."""
+    padding = np.pad(np.eye(length), ((1, 2), (0, 0)), "reflect")
+    rows = padding @ np.linalg.inv((4 * padding[:-3] + 13 * padding[1:-2] + 4 * padding[2:-1]) / 21)
+    return np.where(np.abs(rows) > 1e-7, rows, 0).astype(np.float32)
 
 
 @kernel
@@ -77,7 +88,12 @@ def _linear(data: Array, m: Array, points: Array, margin: Array, values: Array) 
 @kernel
 def _spline_weights(t: float) -> tuple[float, float, float, float]:
     s = 1 - t
-    return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
+    return (
+        s * s * s / 6 + s / 42,
+        13 / 21 + t / 14 - t * t * (1 - t / 2),
+        13 / 21 + s / 14 - s * s * (1 - s / 2),
+        t * t * t / 6 + t / 42,
+    )
 
 
 @kernel

@@ -32,15 +32,15 @@ def load_itk_transform(path: Path) -> Chain:
 def _steps(transform: Any, path: Path) -> Chain:
     import SimpleITK as sitk
 
-    if isinstance(transform, sitk.CompositeTransform):
-        # ITK applies the last part first.
-        order = reversed(range(transform.GetNumberOfTransforms()))
-        return tuple(s for i in order for s in _steps(transform.GetNthTransform(i), path))
     if transform.GetDimension() == 3 and transform.IsLinear():
         origin, *axes = (transform.TransformPoint(p) for p in np.eye(4, 3, -1).tolist())
         matrix = np.eye(4)
         matrix[:3] = np.column_stack([*np.subtract(axes, origin), origin])
         return (_LPS @ matrix @ _LPS,)
+    if isinstance(transform, sitk.CompositeTransform):
+        # ITK applies the last part first.
+        order = reversed(range(transform.GetNumberOfTransforms()))
+        return tuple(s for i in order for s in _steps(transform.GetNthTransform(i), path))
     if transform.GetDimension() == 3 and isinstance(transform, sitk.DisplacementFieldTransform):
         field = transform.GetDisplacementField()
         affine = np.eye(4)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_petquant.core.threads import map_threads
-from bids_petquant.imaging.interpolation import cubic
-from bids_petquant.imaging.resample import Grid, move_points
+from bids_petquant.imaging.interpolation import cubic, linear
+from bids_petquant.imaging.registration.filters import repeatable
+from bids_petquant.imaging.resample import Grid
 from bids_petquant.kinetics.fit import Array
 
 _POWER_RADIUS = 50.0
-"""Millimetres: the sphere on which framewise displacement measures turns (Power et al. 2012)."""
+"""Millimetres: the sphere on which framewise displacement measures turns, as in fMRIPrep."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class Motion:
     """``(n,)``: False for a frame with too little in it, which takes a neighbour's pose."""
     centre: Array
     """The point of the head, in mm, whose shifts are tabulated."""
+    measured: Array | bool = True
+    """The voxels of the raw image that hold data, rather than zeros in every frame."""
 
     @property
     def moved(self) -> Array:
@@ -49,19 +52,18 @@ class Motion:
 
     def always_seen(self, grid: Grid) -> Array:
         """The voxels of the corrected image that no frame moved out of the field of view."""
-        seen = np.ones(grid.shape, bool)
-        points = grid.points()
+        seen = np.broadcast_to(self.measured, grid.shape).copy()
+        share, points = seen.astype(np.float32), grid.points()
         for matrix in np.unique(self.matrices[self.moved], axis=0):
-            voxels = move_points(points, (np.linalg.inv(grid.affine) @ matrix,))
-            for index, length in zip(voxels, grid.shape, strict=True):
-                seen &= (index >= -0.5) & (index <= length - 0.5)
+            seen &= linear(share, np.linalg.inv(grid.affine) @ matrix, points, margin=-0.5) > 0.99
         return seen
 
 
+@repeatable
 def apply_motion(data: Array, affine: Array, motion: Motion, out: Array) -> None:
     """Write ``(X, Y, Z, n_frames)`` `data` into `out`, which may be `data`, without the motion.
 
-    A frame is interpolated once, by cubic splines, which blur far less than linear interpolation.
+    A frame is interpolated once, by a cubic kernel, which blurs far less than linear interpolation.
     What it did not see (`Motion.always_seen`) is filled from the nearest voxel that it did.
     """
 

@@ -33,7 +33,7 @@ _STORED, _SAMPLED, _BLOCK = 2.7, 4.0, 24.0
 _ROOM, _HEIGHT = 12.0, 210.0
 """Millimetres kept around the head, and from the top of that down: shoulders do not turn."""
 
-_ARRIVED, _FIRST_PASS = 0.1, 0.5
+_ARRIVED, _FIRST_PASS = 0.1, 1.0
 """The tracer has arrived at this share of the head's peak, and for so many minutes then shows
 vessels rather than the head."""
 
@@ -59,7 +59,8 @@ def estimate_motion(data: Array, affine: Array, frames: Frames) -> Motion:
     """
     count, counts = len(frames), frames.weights("counts")
     still = Motion(np.tile(np.eye(4), (count, 1, 1)), np.zeros(count, bool), np.zeros(3))
-    box = _head_box(Volume(mean_image(data, counts), affine))
+    mean = Volume(mean_image(data, counts), affine)
+    box = _head_box(mean)
     if box is None:
         return still
     images = map_threads(
@@ -85,7 +86,7 @@ def estimate_motion(data: Array, affine: Array, frames: Frames) -> Motion:
     from_usual = np.linalg.inv(to_matrix(pooled[usual][0], centre))
     matrices = np.array([to_matrix(pose, centre) @ from_usual for pose in pooled])
     matrices[usual] = np.eye(4)
-    return Motion(matrices, precisions.any(axis=(1, 2)), centre)
+    return Motion(matrices, precisions.any(axis=(1, 2)), centre, mean.data != 0)
 
 
 def _head_box(mean: Volume) -> tuple[slice, ...] | None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from bids_petquant.kinetics.fit import Array
 
-_PROVEN, _LIKELY = 22.5, 6.0
-"""Chi-squares of six parameters: what chance exceeds once in a thousand times, and its mean."""
+_PROVEN, _LIKELY = 22.5, 12.6
+"""Chi-squares of six parameters: what chance exceeds once in a thousand, and once in twenty."""
 
 _SHARED = 0.4
 """The share of a frame's variance that comes from its contrast, which its neighbours have too."""
@@ -46,7 +46,7 @@ def pool_poses(poses: Array, precisions: Array, weights: Array) -> tuple[Array, 
     """Give one pose to each run of frames that do not differ.
 
     To leave the usual pose takes proof, since the frame will be interpolated. Frames that have left
-    it are interpolated anyway, and follow any movement that is more likely than not.
+    it are interpolated anyway, and follow smaller movements.
 
     Parameters
     ----------

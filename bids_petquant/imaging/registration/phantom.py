@@ -39,6 +39,9 @@ _RIM = 8.0
 _FINE, _COARSE = 1.5, 4.0
 """Further smoothing in mm: against noise, and to widen the reach of the first alignment."""
 
+_SCALP = (5.0, 9.0)
+"""Millimetres from the brain over which skull gives way to scalp."""
+
 _MAX_REGIONS = 150
 _SHELLS = (0.0, 4.0, 8.0)
 """Labels that get an uptake of their own; and mm from the brain at which the rest is divided."""
@@ -57,7 +60,9 @@ class Phantom:
             for data in (head.distance, *tissue_shares(head))
         )
         self.grid, self.distance = distance.grid, distance.data
-        self.shares = np.array([share.data for share in shares])
+        # A T1w may have been stripped of the scalp that the PET shows.
+        scalp = np.clip((self.distance - _SCALP[0]) / np.ptp(_SCALP), 0, 1).astype(np.float32)
+        self.shares = np.array([*(share.data for share in shares), scalp])
         labels = resample_labels(Volume(head.labels, head.t1w.affine), self.grid)
         self.regions = _regions(labels, self.distance)
         sparse = smooth(distance, 0.0, 2 * distance.voxel_size)
@@ -95,7 +100,8 @@ class Phantom:
     def picture(self, chain: Chain) -> Volume:
         """The PET that the anatomy predicts, with an uptake for each tissue and each region."""
         uptake, _ = self._uptakes(self._sample(chain), self._design)
-        sharp = np.tensordot(uptake[:3], self.shares, 1) + uptake[3:][self.regions]
+        by_tissue, by_region = np.split(uptake, [len(self.shares)])
+        sharp = np.tensordot(by_tissue, self.shares, 1) + by_region[self.regions]
         return Volume(blur(sharp, self._width(self.sigma)), self.grid.affine)
 
     def score(self, matrix: Array) -> float:

@@ -76,7 +76,7 @@ def plausible(fit: Alignment) -> bool:
 def _best_poses(
     image: Volume, likeness: Volume, mask: Array, scales: tuple[float, ...]
 ) -> list[Array]:
-    """Matrices at the peaks of the masked normalised correlation (Padfield 2012)."""
+    """Matrices at the peaks of the masked normalised correlation, computed by FFT."""
     from scipy import fft
 
     coarse = smooth(image, SPACING / 3, SPACING)

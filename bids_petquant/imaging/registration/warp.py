@@ -1,7 +1,7 @@
 """Nonlinear registration: small smooth steps, composed, that raise the local correlation.
 
-This is the greedy scheme of diffeomorphic demons (Vercauteren et al. 2009) with the local
-correlation of Avants et al. (2008), which bias fields and differences of contrast do not affect.
+This is the greedy scheme of diffeomorphic demons, with a local correlation as in ANTs, which bias
+fields and differences of contrast do not affect.
 """
 
 from collections.abc import Sequence
