@@ -18,13 +18,22 @@ from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import REMEDY, VesselCurve, check_plausible
 
+BLOOD_FLOW = 0.5
+"""The textbook flow through the whole brain, in mL/cm^3/min."""
+_FLOW_ERROR = 0.4
+"""Relative, for a correction of about 4%: flow varies, and so does the share of veins."""
+_WIDEST_ARTERY = 2.75
+"""The radius in mm of a large internal carotid. A wider vessel of the head is a vein."""
 _LARGEST_ERROR = 0.25
+"""In the curve's area. Beyond it, a 95% interval spans nearly a factor of three."""
 _READ_SEGMENTS = 40
 """The strongest are read in each frame; the thinner rest serve only to measure the blur."""
 _SIZE_ERROR = 0.04
 """Relative error in the cross-sections that no fit shows: vessels are not quite such tubes."""
-_SPILL_ERROR = 0.03
+_SPILL_ERROR = 0.025
 """Of the brain's activity: the spill that is misjudged in the same way all along a sinus."""
+_SPILL_PER_SIZE = 0.5
+"""Spill is as uncertain as the tubes' radii, whose relative error is half that of their area."""
 
 
 def tube_curve(
@@ -35,6 +44,7 @@ def tube_curve(
     vessels: Vessels,
     *,
     stc: VesselCurve | None = None,
+    blood_flow: float | None = BLOOD_FLOW,
 ) -> VesselCurve:
     """Whole blood in each frame, and the covariance of its errors.
 
@@ -43,11 +53,15 @@ def tube_curve(
     data : (X, Y, Z, n_frames)
     fwhm : (3,) the stated resolution in mm, which the fit refines
     stc : the curve of the published method, to be compared in ``info``
+    blood_flow : mL/cm^3/min through the brain; None leaves the veins' curve as it is
     """
     size, fwhm = voxel_size_of(affine), np.asarray(fwhm, float)
     grid = Grid(vessels.candidates, size, fwhm)
     scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
-    mean, covariance = _read_tubes(data, grid, scale, vessels.tissue)
+    mean, covariance, venous = _read_tubes(data, grid, scale, vessels.tissue)
+    if blood_flow is not None:
+        taken = venous * _uptake(frames, vessels.tissue) / blood_flow
+        mean, covariance = mean + taken, covariance + np.outer(taken, taken) * _FLOW_ERROR**2
     check_plausible(frames, mean, vessels.tissue)
     area = frames.duration @ mean
     error = float(np.sqrt(frames.duration @ covariance @ frames.duration) / area)
@@ -66,6 +80,8 @@ def tube_curve(
         "StatedFWHM": fwhm.tolist(),
         "FittedFWHM": (FWHM_PER_SIGMA * np.sqrt(np.maximum(variance, 0))).tolist(),
         "FittedHalo": float(scale.shared[2]),
+        "VenousShare": float(np.average(venous, weights=frames.duration)),
+        "BloodFlow": blood_flow,
         "AreaRelativeError": error,
     }
     if stc is not None:
@@ -107,15 +123,18 @@ def _measured(data: Array, vessels: Vessels, rim: int) -> Array:
     return ~ndimage.maximum_filter1d(outside, 2 * rim + 1, axis=2)[1:-1, 1:-1, 1:-1]
 
 
-def _read_tubes(data: Array, grid: Grid, scale: Scale, tissue: Array) -> tuple[Array, Array]:
-    """The segments' readings, pooled by their precision, and the covariance of the result."""
-    segments = sorted(scale.segments, key=lambda s: s.covariance[0, 0])[:_READ_SEGMENTS]
+def _read_tubes(data: Array, grid: Grid, scale: Scale, tissue: Array) -> tuple[Array, ...]:
+    """The segments' readings pooled by precision, their covariance, and the share from veins."""
+    shape = tissue / tissue.max()
+    best = np.argsort([segment.covariance[0, 0] for segment in scale.segments])[:_READ_SEGMENTS]
+    segments = [scale.segments[index] for index in best]
+    parameters = [segment.parameters(scale.shared) for segment in segments]
     voxels = tuple(np.concatenate([segment.patch.voxels for segment in segments]).T)
     curves = np.array(map_threads(lambda f: grid.take(data[..., f])[voxels], range(len(tissue))))
     parts = np.split(curves.T / tissue.max(), np.cumsum([len(s.values) for s in segments])[:-1])
     readings = map_threads(
-        lambda pair: read_segment(pair[0], scale.shared, pair[1], tissue / tissue.max()),
-        zip(segments, parts, strict=True),
+        lambda i: read_segment(segments[i], parameters[i], parts[i], shape),
+        range(len(segments)),
     )
     blood, variance, surroundings = np.moveaxis(readings, 1, 0)
     weights = np.array([min(segment.weight, 1) for segment in segments])[:, None] / variance
@@ -126,6 +145,14 @@ def _read_tubes(data: Array, grid: Grid, scale: Scale, tissue: Array) -> tuple[A
     covariance = (
         scatter.T @ scatter
         + np.outer(excess, excess) * (scale.covariance[0, 0] + _SIZE_ERROR**2)
-        + np.outer(tissue, tissue) * (_SPILL_ERROR / tissue.max()) ** 2
+        + np.outer(shape, shape) * (_SPILL_ERROR**2 + _SPILL_PER_SIZE**2 * scale.covariance[0, 0])
     )
-    return mean * tissue.max(), covariance * tissue.max() ** 2
+    radii = np.array([tube.radius(row) for row in parameters])
+    return mean * tissue.max(), covariance * tissue.max() ** 2, (radii > _WIDEST_ARTERY) @ weights
+
+
+def _uptake(frames: Frames, tissue: Array) -> Array:
+    """The brain's gain per minute: by Fick's principle, flow times artery less vein."""
+    time, values = frames.interpolate(tissue)
+    gain = np.interp(frames.end, time, values) - np.interp(frames.start, time, values)
+    return gain / frames.duration

@@ -14,12 +14,25 @@ from bids_petquant.imaging.vessels import tube
 from bids_petquant.imaging.vessels.scale import Segment
 from bids_petquant.kinetics.fit import Array
 
-_TISSUE_MM = 3.0
-"""The distance over which activity outside the vessel changes: the thickness of cortex."""
-_TISSUE_SPREAD = 0.5
-"""Its standard deviation, over the brain's mean: from bone and fluid at 0 to cortex at 1.5."""
+# Prior standard deviations of the activity outside a vessel, as multiples of the brain's mean.
+_TEXTURE = 0.7
+"""From bone and fluid near 0 to cortex at 1.5."""
+_TEXTURE_MM = 3.0
+"""The thickness of cortex."""
+_LEVEL = 3.0
+_RIM = 4.0
+"""Wall, dura and fluid line the whole of a vessel alike, so an error here would not average out.
+
+The rim is therefore left almost free: its prior is widened by the root of the number of segments.
+"""
+_RIM_MM = 2.0
+
+_MODEL_ERROR = 0.03
+"""Of the brain's activity, added to the noise: a very clean scan must not be deconvolved without
+limit, because the point spread is not known that well."""
+_LEFT_OVER = 0.8
+"""Roughly the share of the noise that varies along the tube, where no pattern explains it."""
 _STEP_MM = 1.5
-BERK, GEO, ADAPT = 1, 0.5, 0
 
 
 class Reading(NamedTuple):
@@ -31,29 +44,27 @@ class Reading(NamedTuple):
     """The activity against which the tube stands out. Only the excess depends on its size."""
 
 
-def read_segment(segment: Segment, shared: Array, curves: Array, tissue: Array) -> Reading:
-    """Blood in one segment, from the ``(n_voxels, n_frames)`` curves of its patch."""
-    parameters = segment.parameters(shared)
+def read_segment(segment: Segment, parameters: Array, curves: Array, tissue: Array) -> Reading:
+    """Blood in one segment, from the ``(n_voxels, n_frames)`` curves of its patch.
+
+    `tissue` is the brain's mean curve; both are scaled so that its peak is 1.
+    """
     filled, doubts = _expected_tube(segment, parameters)
     outside = _outside(segment, parameters, filled)
-    # The level of the surroundings is all but free; their detail and the tube's shape are not.
-    spread = _TISSUE_SPREAD
-    if ADAPT:
-        spread = ADAPT * np.std(curves[:, -6:].mean(axis=1)) / tissue[-6:].mean() + 0.1
-    nuisance = np.column_stack([spread * outside, GEO * doubts, 3 * (1 - filled)])
-    columns = np.column_stack([filled, np.ones_like(filled), curves])
-    nuisance, columns = (segment.whiten @ a.astype(np.float32) for a in (nuisance, columns))
-    nuisance, columns = nuisance.astype(float), columns.astype(float)
+    nuisance = segment.whitened(np.column_stack([outside, doubts]))
+    columns = segment.whitened(np.column_stack([filled, curves]))
+    # On the principal axes of the nuisance, each frame's covariance is diagonal.
     powers, axes = np.linalg.eigh(nuisance.T @ nuisance)
     kept = powers > 1e-9 * powers[-1]
     powers = powers[kept]
     within = (axes[:, kept] / np.sqrt(powers)).T @ (nuisance.T @ columns)
     rest = columns.T @ columns - within.T @ within
 
-    noise = np.maximum(np.diag(rest)[2:], 0) / (0.8 * segment.count) + (1e-3 * tissue.max()) ** 2
+    noise = np.maximum(np.diag(rest)[1:], 0) / (_LEFT_OVER * segment.count)
+    noise += (_MODEL_ERROR * tissue) ** 2 + 1e-8
     passed = within[:, :1] / (1 + powers[:, None] * tissue**2 / noise)
     information = rest[0, 0] + within[:, 0] @ passed
-    blood = (rest[0, 2:] + (passed * within[:, 2:]).sum(axis=0)) / information
+    blood = (rest[0, 1:] + (passed * within[:, 1:]).sum(axis=0)) / information
     level = (1 - filled) * filled
     surroundings = level @ (curves - np.outer(filled, blood)) / (level @ (1 - filled))
     return Reading(blood, noise / information, surroundings)
@@ -66,15 +77,14 @@ def _expected_tube(segment: Segment, parameters: Array) -> tuple[Array, Array]:
     """
 
     def image(parameters: Array) -> Array:
-        value = tube.tube_image(segment.patch, segment.legendre, parameters)[0]
-        return (value - parameters[tube.BACKGROUND]) / np.exp(parameters[tube.CONCENTRATION])
+        return segment.signal(parameters) / np.exp(parameters[tube.CONCENTRATION])
 
     geometry = slice(0, tube.BACKGROUND)
     steps = np.zeros((tube.BACKGROUND, tube.N_PARAMETERS))
     steps[:, geometry] = np.linalg.cholesky(segment.covariance[geometry, geometry]).T
     best = image(parameters)
     up, down = (np.array([image(parameters + step) for step in s]) for s in (steps, -steps))
-    return best + BERK * ((up + down) / 2 - best).sum(axis=0), (up - down).T / 2
+    return best + ((up + down) / 2 - best).sum(axis=0), (up - down).T / 2
 
 
 def _outside(segment: Segment, parameters: Array, filled: Array) -> Array:
@@ -89,7 +99,8 @@ def _outside(segment: Segment, parameters: Array, filled: Array) -> Array:
     edge = tube.outline(parameters, 48)[0]
     radii = np.interp(np.angle(points), np.angle(edge), np.abs(edge), period=2 * np.pi)
     beyond = np.clip((np.abs(points) - radii) / step + 0.5, 0, 1)
-    points, beyond = points[beyond > 0], beyond[beyond > 0]
+    rim = np.exp(-np.maximum(np.abs(points) - radii, 0) / _RIM_MM)
+    points, rim, beyond = points[beyond > 0], rim[beyond > 0], beyond[beyond > 0]
 
     sharpen = tube.sharpening(patch, parameters)
     place = tube.straightened(patch, segment.legendre, parameters)[0]
@@ -104,5 +115,6 @@ def _outside(segment: Segment, parameters: Array, filled: Array) -> Array:
     spill += halo / wider * np.exp(-np.minimum(square / wider, 25))
     spill *= beyond
     spill *= ((1 - filled) / np.maximum(spill.sum(axis=1), 1e-3))[:, None]
-    patterns = np.linalg.cholesky(np.exp(-np.abs(points[:, None] - points) / _TISSUE_MM))
+    texture = np.linalg.cholesky(np.exp(-np.abs(points[:, None] - points) / _TEXTURE_MM))
+    patterns = np.column_stack([_TEXTURE * texture, _RIM * rim, np.full_like(rim, _LEVEL)])
     return spill @ patterns.astype(np.float32)

@@ -14,6 +14,7 @@ _REACH_MM = 10.0
 _LAGS = 64
 _BACKGROUND_MM = 6.0
 _BACKGROUND_SHARE = 0.1
+"""Of the noise's variance: tissue that the bolus image does not quite cancel."""
 
 
 def noise_correlation(

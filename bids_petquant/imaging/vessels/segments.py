@@ -17,8 +17,11 @@ _MOST_SEGMENTS = 72
 _SMALLEST_VOXEL_MM3 = 5.0
 """Finer voxels are merged, which bounds the cost; the added blur is known."""
 _RIDGE_SIGMA = 2.5
-"""In mm: the scale at which the curvature of the image is taken."""
-RS, FL, FH = 1.25, 0.6, 0.35
+"""In mm: the least scale at which the curvature of the image is taken."""
+_FLANK = 0.6
+"""A ridge under this share of the brightest value near it is a ripple on that vessel's flank."""
+_NEIGHBOUR = 0.35
+"""A neighbouring ridge above this share of a segment's height is kept out of its patch."""
 _WIDEST_RADIUS = 6.0
 """In mm, of a sinus. A patch reaches one FWHM further."""
 
@@ -79,11 +82,10 @@ class Ridges:
 
     def __init__(self, grid: Grid, bolus: Array, candidates: Array, usable: Array) -> None:
         self._grid, self._usable = grid, usable
-        sigma = max(_RIDGE_SIGMA, RS * float(np.sqrt(grid.blur.mean())))
+        sigma = max(_RIDGE_SIGMA, 1.25 * float(np.sqrt(grid.blur.mean())))
         smooth = ndimage.gaussian_filter(bolus, sigma / grid.size, mode="nearest")
-        # A ripple on the flank of a brighter vessel is not a vessel.
         nearby = ndimage.maximum_filter(smooth, 2 * np.rint(2 * sigma / grid.size).astype(int) + 1)
-        candidates = candidates & (smooth > FL * nearby)
+        candidates = candidates & (smooth > _FLANK * nearby)
         voxels = np.argwhere(candidates[1:-1, 1:-1, 1:-1]) + 1
         slope, hessian = _derivatives(smooth, voxels, grid.size)
         curvature, axes = np.linalg.eigh(hessian)
@@ -123,9 +125,10 @@ class Ridges:
 
         ridge = (self._points - centre) @ axes.T
         distance = np.linalg.norm(ridge, axis=1)
+        # Ridge points that lie further off the axis than the vessel itself can bend.
         foreign = np.hypot(*ridge[:, :2].T) > 5 + ridge[:, 2] ** 2 / 20
         foreign &= distance < reach + grid.radius
-        foreign &= self._height > FH * self._height[distance.argmin()]
+        foreign &= self._height > _NEIGHBOUR * self._height[distance.argmin()]
         if foreign.any() and len(voxels):
             nearest = np.linalg.norm(position[:, None] - ridge[foreign], axis=2).min(axis=1)
             voxels = voxels[nearest > np.minimum(radius + 4, grid.radius)]

@@ -16,6 +16,8 @@ _GAUSSIAN_CURVES = 200
 """In opposite pairs. They set only bounds and an error, not the anchor, so fewer are enough."""
 _FEWEST_KEPT = 20
 _RATE_LIMITS = (0.005, 0.95)
+_SLOWEST = 1e-4
+"""Per minute: bounds stay above zero, where the model is not defined."""
 _PLAIN_SPREAD = 0.1
 """Of the mean, for a curve that comes with no spread: it only gives the bounds some width."""
 _DELAYS = np.arange(-20, 11, 2) / 60
@@ -85,7 +87,7 @@ def robust_anchoring(
         return irreversible_rates(frames, curves, blood.time, frames.interpolate(draws)[1], weights)
 
     central = fit(vessels.mean[None])[0]
-    if not (central > 0).all() or _within_limits(central).mean() < 0.5:
+    if not (central[:, 3] > 0).all() or _within_limits(central).mean() < 0.5:
         raise _no_fit()
     covariance = vessels.covariance
     if covariance is None:
@@ -94,10 +96,10 @@ def robust_anchoring(
     root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
     errors = np.random.default_rng(seed).standard_normal((_GAUSSIAN_CURVES // 2, len(frames)))
     rates = fit(vessels.mean + np.concatenate([errors, -errors]) @ root)
-    rates = _kept(rates, (rates > 0).all(axis=(1, 2)))
-    lower, _, upper = np.apply_along_axis(half_maximum, 0, rates[..., :3])
-    half_width = np.sqrt(upper / lower)
-    lower, upper = central[:, :3] / half_width, central[:, :3] * half_width
+    rates = _kept(rates, (rates[..., 3] > 0).all(axis=1))
+    lower, _, upper = np.apply_along_axis(half_maximum, 0, rates[..., :3].clip(_SLOWEST))
+    middle, half_width = central[:, :3].clip(_SLOWEST), np.sqrt(upper / lower)
+    lower, upper = middle / half_width, middle * half_width
     info = {"BootstrapCurves": _GAUSSIAN_CURVES, "BootstrapCurvesKept": len(rates)}
     return Anchoring(
         blood, curves, lower, upper, central[:, 3], _error(rates), info | {"InputDelay": delay * 60}
@@ -125,7 +127,7 @@ def _kept(rates: Array, keep: Array) -> Array:
 def _no_fit() -> DataError:
     return DataError(
         "with the vessel curve as their input, the regions do not show irreversible uptake with "
-        f"rates of {_RATE_LIMITS[0]} to {_RATE_LIMITS[1]} per minute; check --stare-regions, {REMEDY}"
+        f"rates of {_RATE_LIMITS[0]} to {_RATE_LIMITS[1]} per minute; {REMEDY}"
     )
 
 
