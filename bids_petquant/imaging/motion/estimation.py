@@ -37,14 +37,15 @@ _ARRIVED, _FIRST_PASS = 0.1, 1.0
 """The tracer has arrived at this share of the head's peak, and for so many minutes then shows
 vessels rather than the head."""
 
-_MIN_SCORE, _MAX_ERROR = 0.1, 1.5
+_MIN_SCORE, _MAX_ERROR = 0.1, 3.0
 """A frame that matches less, or whose pose has a larger standard error in mm, has no estimate."""
 
 _LOST = 0.75
 """A frame that scores under this share of its neighbour may be far from it, and is searched."""
 
-_INFLATION = 1.5
-"""Of standard errors: blocks share smoothed noise, and left and right repeat each misfit."""
+_INFLATION, _GOOD_SCORE = 1.5, 0.6
+"""Standard errors grow by the first, as blocks share smoothed noise and left and right repeat each
+misfit; and further under the second, where the contrast that is fitted is partly noise."""
 
 _FLOOR = 0.05
 """Millimetres of error in each parameter that no number of counts removes."""
@@ -80,7 +81,7 @@ def estimate_motion(data: Array, affine: Array, frames: Frames) -> Motion:
     for frame, fit in zip(tried, fits, strict=True):
         if fit.covariance is not None:
             poses[frame] = to_parameters(fit.matrix, centre)
-            covariance = _INFLATION**2 * fit.covariance + _FLOOR**2 * np.eye(RIGID)
+            covariance = _inflation(fit) ** 2 * fit.covariance + _FLOOR**2 * np.eye(RIGID)
             precisions[frame] = np.linalg.inv(covariance)
     pooled, usual = pool_poses(poses, precisions, frames.duration * levels)
     from_usual = np.linalg.inv(to_matrix(pooled[usual][0], centre))
@@ -123,7 +124,7 @@ def _follow(images: list[Volume], anchor: int) -> list[Alignment]:
             if fit.score < _LOST * last.score and last is fits[frame - order.step]:
                 found = find_head(coarse[frame], reference, mask, model, RIGID)
                 fit = found if _LOST * found.score > fit.score else fit
-            if _error(fit) < 2 * _MAX_ERROR:
+            if _error(fit) < _MAX_ERROR:
                 fits[frame] = last = fit
             else:
                 fits[frame] = replace(last, covariance=None)
@@ -168,4 +169,8 @@ def _error(fit: Alignment) -> float:
     """The standard error of a pose in mm; infinite if the frame does not match."""
     if fit.covariance is None or fit.score < _MIN_SCORE:
         return np.inf
-    return _INFLATION * float(np.sqrt(np.trace(fit.covariance)))
+    return _inflation(fit) * float(np.sqrt(np.trace(fit.covariance)))
+
+
+def _inflation(fit: Alignment) -> float:
+    return _INFLATION * max(1.0, _GOOD_SCORE / fit.score)
