@@ -75,9 +75,10 @@ class Scan:
         """Each variant's solution, or None where it refuses."""
         fwhm = self.truth.design.psf_fwhm if fwhm is None else fwhm
         scan, solutions = (self.data, self.affine, self.frames, fwhm), dict.fromkeys(variants)
+        self.vessels = None
         for variant in variants:
             try:
-                if variant == variants[0]:
+                if self.vessels is None:
                     self.vessels = find_vessels(*scan, self.head, self.brain, seed=seed)
                 if variant == "robust":
                     curve = tube_curve(*scan, self.vessels)
@@ -185,7 +186,7 @@ def fwhm():
 
 
 def motion():
-    designs = cohort(8, ideal_blur=True)
+    designs = cohort(6, ideal_blur=True)
     for size, corrected in (((2, 1), False), ((6, 4), False), ((2, 1), True), ((6, 4), True)):
         title = f"{size[0]} mm and {size[1]} degrees, {'corrected' if corrected else 'left'}"
         accuracy(title, [replace(d, motion=size) for d in designs], correct_motion=corrected)

@@ -1,6 +1,7 @@
 """The robust variant's vessel curve: vessels fitted as tubes, then read in every frame."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -26,6 +27,7 @@ _WIDEST_ARTERY = 2.75
 """The radius in mm of a large internal carotid. A wider vessel of the head is a vein."""
 _LARGEST_ERROR = 0.25
 """In the curve's area. Beyond it, a 95% interval spans nearly a factor of three."""
+_FWHM_DOUBT = 0.25
 _READ_SEGMENTS = 40
 """The strongest are read in each frame; the thinner rest serve only to measure the blur."""
 _SIZE_ERROR = 0.04
@@ -86,7 +88,25 @@ def tube_curve(
     }
     if stc is not None:
         info["STCAreaRatio"] = float(frames.duration @ stc.mean / area)
+    if warnings := _warnings(info):
+        info["Warnings"] = warnings
     return VesselCurve(mean, covariance=covariance, info=info)
+
+
+def _warnings(info: dict[str, Any]) -> list[str]:
+    stated, fitted = np.mean(info["StatedFWHM"]), np.mean(info["FittedFWHM"])
+    error, warnings = info["AreaRelativeError"], []
+    if abs(fitted / stated - 1) > _FWHM_DOUBT:
+        warnings.append(
+            f"the vessels suggest a resolution of {fitted:.1f} mm and --psf-fwhm gives "
+            f"{stated:.1f}; check it, since STARE's Ki depends on it"
+        )
+    if error > _LARGEST_ERROR / 2:
+        warnings.append(
+            f"the area of STARE's vessel curve is uncertain by {error:.0%}, and so is Ki; "
+            "a --blood-sample would narrow that"
+        )
+    return warnings
 
 
 def _fit_tubes(

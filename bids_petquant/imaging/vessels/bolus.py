@@ -27,6 +27,12 @@ def smooth(image: Array, voxel_size: Array) -> Array:
     return ndimage.gaussian_filter(image, SMOOTHING_FWHM / FWHM_PER_SIGMA / voxel_size)
 
 
+def brightest(image: Array, search: Array, voxel_size: Array) -> Array:
+    """A mask of the brightest few millilitres within `search`."""
+    count = int(np.clip(_BRIGHTEST_MM3 / voxel_size.prod(), 1, search.sum()))
+    return search & (image >= np.partition(image[search], -count)[-count])
+
+
 def weighted_sum(data: Array, weights: Array) -> Array:
     """The sum of frames with weights of either sign."""
     added, taken = np.maximum(weights, 0), np.maximum(-weights, 0)
@@ -44,12 +50,10 @@ def bolus_weights(
     the vessels may be.
     """
     start = arrival(frames, tissue)
-    count = int(np.clip(_BRIGHTEST_MM3 / voxel_size.prod(), 1, search.sum()))
     flat = _windows(frames, tissue, start, start + _PAST_PEAK)[0]
     for _ in range(2):
         image = smooth(weighted_sum(data, flat), voxel_size)
-        brightest = search & (image >= np.partition(image[search], -count)[-count])
-        blood = region_curves(data, brightest, [1])[0][0]
+        blood = region_curves(data, brightest(image, search, voxel_size), [1])[0][0]
         early = frames.start < start + _TISSUE_WINDOW
         peak = max(start, frames.mid[np.argmax((blood - tissue)[early])])
         flat, ramp = _windows(frames, tissue, start, peak + _PAST_PEAK)

@@ -11,7 +11,7 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.core.threads import map_threads
 from bids_petquant.imaging.regions import region_curves
 from bids_petquant.imaging.stc import gaussian_kernels, single_target_correction
-from bids_petquant.imaging.vessels.bolus import bolus_weights, smooth, weighted_sum
+from bids_petquant.imaging.vessels.bolus import bolus_weights, brightest, smooth, weighted_sum
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import VesselCurve
@@ -24,7 +24,10 @@ _ABOVE_NOISE = 4.0
 """Robust standard deviations of the bolus image that a candidate must exceed."""
 _SMALLEST_PIECE_MM3 = 250.0
 """Two centimetres of a 4 mm vessel. Smaller bright specks may be noise."""
-_SMALLEST_CLUSTER_MM3 = 600.0
+_SMALLEST_CLUSTER_MM3 = 500.0
+_LEAST_CONTRAST = 0.7
+"""Over the first pass, as a multiple of the brain. Blood reaches 5 to 10, and blur leaves a
+quarter of that or more; glands and muscle stay below."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +93,17 @@ def find_vessels(
     if mask is not None:
         info = {"VesselSource": "mask", "VesselVolume": float(mask.sum() * size.prod() / 1000)}
         return Vessels(mask, bolus, weights, inside, tissue, info)
-    candidates = _candidates(smooth(bolus, size), inside, brain, size)
-    mask = _cluster(data, frames, size, inside, candidates, seed)
+    if (bolus[grown(brain, size, np.max(fwhm)) & ~brain] == 0).mean() > 0.5:
+        raise DataError(
+            "the image is masked to the brain, which cuts through the vessels; STARE needs the "
+            "whole head, or a --vessel-mask of vessels that lie within the brain"
+        )
+    smoothed = smooth(bolus, size)
+    candidates = _candidates(smoothed, inside, brain, size)
+    bright = smoothed[brightest(smoothed, candidates, size)].mean()
+    if bright < _LEAST_CONTRAST * (np.maximum(weights, 0) @ tissue):
+        raise _no_vessels()
+    mask = _cluster(data, frames, size, inside, candidates & (smoothed > bright / 2), seed)
     info = {"VesselSource": "clustering", "VesselVolume": float(mask.sum() * size.prod() / 1000)}
     return Vessels(mask, bolus, weights, candidates, tissue, info)
 
@@ -156,7 +168,10 @@ def _candidates(bolus: Array, inside: Array, brain: Array, voxel_size: Array) ->
 def _cluster(
     data: Array, frames: Frames, voxel_size: Array, inside: Array, candidates: Array, seed: int
 ) -> Array:
-    """The paper's two steps, on smoothed curves weighted by their noise; only candidates win."""
+    """The paper's two steps, on smoothed curves weighted by their noise.
+
+    The whole head is clustered, but only its `candidates` can join the vasculature cluster.
+    """
     rng = np.random.default_rng(seed)
     own, rest = np.flatnonzero(candidates), np.flatnonzero(inside & ~candidates)
     others = rng.choice(rest, min(_SAMPLE, len(rest)), replace=False)
@@ -187,12 +202,13 @@ def _cluster(
             if mean.argmax() < len(frames) - 1 and (mean[mean.argmax() :] >= 0).all()
         ]
         winners += sorted(clusters, key=lambda cluster: cluster[:2])[:1]
-    if not winners:
-        raise _no_vessels()
-    commonest = np.bincount([peak for peak, _, _ in winners]).argmax()
-    first = min((w for w in winners if w[0] == commonest), key=lambda winner: winner[1])[2]
-    labels = _k_means(features[first], None, 3, seed, features[first])
-    second, _ = max(_clusters(labels, curves[first], smallest), key=lambda c: c[1].max())
+    first = np.arange(len(own))  # few vessels may be split too finely for any part to count
+    if winners:
+        commonest = np.bincount([peak for peak, _, _ in winners]).argmax()
+        first = min((w for w in winners if w[0] == commonest), key=lambda winner: winner[1])[2]
+    labels = _k_means(features[first], None, min(3, len(first)), seed, features[first])
+    parts = _clusters(labels, curves[first], min(smallest, len(first) / 3))
+    second, _ = max(parts, key=lambda part: part[1].max())
     mask = np.zeros(inside.shape, bool)
     mask.flat[own[first[second]]] = True
     return mask

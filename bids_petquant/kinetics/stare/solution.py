@@ -11,6 +11,7 @@ from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.input_function import InputFunction
 from bids_petquant.kinetics.models.two_tcm3k import irreversible_rates
+from bids_petquant.kinetics.plasma import VB
 from bids_petquant.kinetics.stare.anchoring import Anchoring, published_anchoring, robust_anchoring
 from bids_petquant.kinetics.stare.transfer import Cost, minimise, net_influx
 from bids_petquant.kinetics.stare.vessel_curve import VesselCurve, check_plausible
@@ -53,7 +54,7 @@ def solve_stare(
     regions: ArrayLike,
     curve: VesselCurve | ArrayLike,
     *,
-    vb: float = 0.05,
+    vb: float = VB,
     variant: str = "robust",
     seed: int = 0,
     plasma_to_blood: float = 1.0,
@@ -94,7 +95,6 @@ def solve_stare(
         "BloodVolumeFraction": vb,
         "PlasmaToBloodRatio": plasma_to_blood,
         "RandomSeed": seed,
-        "FrameWeights": weights.tolist(),
         **vessels.info,
         **anchoring.info,
         "AnchorRelativeError": anchoring.relative_error,

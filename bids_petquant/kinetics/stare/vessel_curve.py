@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bids_petquant.core.errors import DataError, UsageError
+from bids_petquant.kinetics.checks import check_arrival
 from bids_petquant.kinetics.exponentials import decay, fit_decay
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
@@ -13,7 +14,7 @@ from bids_petquant.kinetics.frames import Frames
 REMEDY = "check --psf-fwhm and head motion, or draw the large vessels and give --vessel-mask"
 
 _SHORTEST_SCAN = 20.0
-"""Minutes after arrival: before this, trapping cannot be told from free tracer."""
+"""Minutes: before this, trapping cannot be told from free tracer."""
 _LATEST_PEAK = 6.0
 """Minutes after arrival, which allows for a slow injection by pump."""
 _HIGHEST_TAIL = 0.5
@@ -83,11 +84,10 @@ def arrival(frames: Frames, tissue: Array) -> float:
             f"STARE needs at least 10 frames over {_SHORTEST_SCAN:g} min from injection, not "
             f"{len(frames)} over {frames.end[-1] - frames.start[0]:.3g} min; choose other --models"
         )
+    check_arrival(frames, tissue)
     early = tissue[: max(2, np.searchsorted(frames.mid, frames.start[0] + 8))].max()
-    started_late = frames.start[0] > 5 / 60 and tissue[0] > 0.1 * tissue.max()
     # Whatever the clock says, tissue cannot fill this far within the first frame.
-    already_full = tissue[0] > min(0.4 + 0.4 * frames.duration[0], 0.9) * early
-    if started_late or already_full:
+    if tissue[0] > min(0.4 + 0.4 * frames.duration[0], 0.9) * early:
         raise DataError(
             "the scan missed the bolus: its first frame already holds "
             f"{tissue[0] / tissue.max():.0%} of the brain's peak. STARE needs a scan from "
