@@ -170,7 +170,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--heads", type=Path)
-    parser.add_argument("--first", type=int, default=200, help="seeds under 200 were developed on")
+    parser.add_argument("--first", type=int, default=300, help="seeds under 300 were developed on")
     parser.add_argument("--count", type=int, default=8)
     arguments = parser.parse_args()
     real = None

@@ -86,10 +86,12 @@ def test_t1w_to_template_in_both_directions_and_on_any_threads(atlas, subject):
     assert np.array_equal(again.labels.data, found.labels.data)
 
 
-@pytest.mark.parametrize("fault", ["none", "cut PET and no skull"])
+@pytest.mark.parametrize("fault", ["few labels", "cut PET and no skull"])
 def test_pet_to_t1w(subject, fault):
     scan, pet, t1w, labels = subject
-    if fault != "none":
+    if fault == "few labels":
+        labels = Volume(np.isin(labels.data, [12, 51]), labels.affine)
+    else:
         pet = pet.cropped(np.s_[:, :, 18:])
         t1w = Volume(t1w.data * ndimage.binary_dilation(labels.data), t1w.affine)
     found = register_pet_to_t1w(pet, t1w, labels)

@@ -162,7 +162,8 @@ def _refine(
 def _features(mean: Array) -> Array:
     """Images that can mimic another contrast or resolution of `mean`, but not a shift of it."""
     mean = mean / (np.abs(mean).max() or 1)
-    return np.array([mean, mean**2, blur(mean, 1.5)])
+    edges = np.sum(np.square(np.gradient(mean)), axis=0)
+    return np.array([mean, mean**2, blur(mean, 1.5), edges])
 
 
 def _error(fit: Alignment) -> float:

@@ -6,17 +6,9 @@ from bids_petquant.core.errors import DataError
 from bids_petquant.imaging.interpolation import linear
 from bids_petquant.imaging.masks import mean_image
 from bids_petquant.imaging.registration.filters import repeatable
-from bids_petquant.imaging.registration.linear import (
-    AFFINE,
-    RIGID,
-)
+from bids_petquant.imaging.registration.linear import AFFINE, RIGID
 from bids_petquant.imaging.registration.phantom import Phantom
-from bids_petquant.imaging.registration.quality import (
-    Registration,
-    check_pose,
-    check_score,
-    usable,
-)
+from bids_petquant.imaging.registration.quality import Registration, check_pose, check_score, usable
 from bids_petquant.imaging.registration.tissues import make_head
 from bids_petquant.imaging.registration.warp import Level, invert_field
 from bids_petquant.imaging.resample import Volume
@@ -35,7 +27,7 @@ _LEVELS = (
     Level(spacing=3.0, steps=25, window=12.0, fluid=10.0, elastic=2.5),
 )
 
-LEAST_T1W_SCORE, LEAST_TEMPLATE_SCORE = 0.4, 0.35
+_LEAST_T1W_SCORE, _LEAST_TEMPLATE_SCORE = 0.4, 0.35
 """Between the scores of noisy single frames, and those of noise and false poses."""
 
 _CLEAR_LEAD, _OTHER_HEAD = 0.03, 2.4
@@ -63,7 +55,7 @@ def register_pet_to_t1w(pet: Volume, t1w: Volume, anatomy: Volume) -> Registrati
     fit = phantom.register(RIGID)
     check_pose(fit, *_TO_T1W)
     score = phantom.score(fit.matrix)
-    check_score(score, LEAST_T1W_SCORE, *_TO_T1W)
+    check_score(score, _LEAST_T1W_SCORE, *_TO_T1W)
     _check_same_head(phantom, fit.matrix, score)
     return Registration((fit.matrix,), (np.linalg.inv(fit.matrix),), score)
 
@@ -75,7 +67,7 @@ def register_pet_to_template(pet: Volume, template: Volume, labels: Volume) -> R
     fit = phantom.register(AFFINE)
     check_pose(fit, *_TO_TEMPLATE)
     score = phantom.score(fit.matrix)
-    check_score(score, LEAST_TEMPLATE_SCORE, *_TO_TEMPLATE)
+    check_score(score, _LEAST_TEMPLATE_SCORE, *_TO_TEMPLATE)
     field = phantom.warp(fit.matrix, _LEVELS)
     backward = (np.linalg.inv(fit.matrix), invert_field(field))
     return Registration((field, fit.matrix), backward, score)

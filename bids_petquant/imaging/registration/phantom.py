@@ -21,9 +21,7 @@ from bids_petquant.imaging.registration.linear import (
     align,
     make_model,
 )
-from bids_petquant.imaging.registration.quality import (
-    detail_score,
-)
+from bids_petquant.imaging.registration.quality import detail_score
 from bids_petquant.imaging.registration.search import TEMPLATE_SCALES, find_head, plausible
 from bids_petquant.imaging.registration.tissues import Head, tissue_shares
 from bids_petquant.imaging.registration.warp import Level, warp

@@ -41,10 +41,11 @@ class Registration:
 
 def usable(image: Volume, name: str) -> Volume:
     """`image` at unit scale, without its empty border, which is no part of the field of view."""
-    data = np.nan_to_num(np.asarray(image.data, np.float32), posinf=0, neginf=0)
+    data = np.nan_to_num(image.data.astype(np.float32), copy=False, posinf=0, neginf=0)
     if data.ndim != 3 or not data.max() > max(data.min(), 0):
         raise DataError(f"the {name} is blank or not a 3-D image; check the file")
-    image = crop_to(Volume(data / data.max(), image.affine), data != 0)
+    data /= data.max()
+    image = crop_to(Volume(data, image.affine), data != 0)
     extent = image.voxel_size * image.data.shape
     if min(image.data.shape) < 4 or extent.min() < _LEAST_EXTENT or extent.max() > _MOST_EXTENT:
         raise DataError(

@@ -17,7 +17,7 @@ from bids_petquant.imaging.registration.linear import (
 from bids_petquant.imaging.resample import Volume, move_points
 from bids_petquant.kinetics.fit import Array
 
-SPACING = 8.0
+_SPACING = 8.0
 """Millimetres between the shifts that are tried."""
 
 _TURN_STEP, _MAX_TURN = 20, 61
@@ -79,12 +79,12 @@ def _best_poses(
     """Matrices at the peaks of the masked normalised correlation, computed by FFT."""
     from scipy import fft
 
-    coarse = smooth(image, SPACING / 3, SPACING)
+    coarse = smooth(image, _SPACING / 3, _SPACING)
     # A hot spot or a bright coil must not outweigh the head.
     top = np.percentile(np.abs(coarse.data[coarse.data >= coarse.data.mean()]), 90)
     values = np.clip(coarse.data / (top or 1), 0, 1)
-    weight = smooth(Volume(mask, likeness.affine), SPACING / 3, SPACING / 2)
-    pair = np.stack([weight.data, smooth(likeness, SPACING / 2, SPACING / 2).data], axis=-1)
+    weight = smooth(Volume(mask, likeness.affine), _SPACING / 3, _SPACING / 2)
+    pair = np.stack([weight.data, smooth(likeness, _SPACING / 2, _SPACING / 2).data], axis=-1)
     pair[..., 1] /= np.abs(pair[..., 1]).max()
     points = weight.grid.points()[:, weight.data > 0.5]
     centre = points.mean(axis=1, dtype=float)

@@ -14,7 +14,7 @@ from bids_petquant.imaging.registration.quality import (
 )
 from bids_petquant.imaging.registration.relabel import relabel, repaint
 from bids_petquant.imaging.registration.search import TEMPLATE_SCALES, find_head
-from bids_petquant.imaging.registration.tissues import Head, make_head, smooth_ratio
+from bids_petquant.imaging.registration.tissues import FINEST, Head, make_head, smooth_ratio
 from bids_petquant.imaging.registration.warp import Level, invert_field, warp
 from bids_petquant.imaging.resample import Volume, resample_map
 from bids_petquant.imaging.separable import bounding_box
@@ -33,7 +33,7 @@ _LEVELS = (
 _REPAINTED = 2.0
 """From this spacing in mm the fit is close enough to learn the subject's own contrast."""
 
-LEAST_SCORE = 0.3
+_LEAST_SCORE = 0.3
 """Of the affine stage, since a warp can make almost anything look alike."""
 
 _WHAT = "the T1w to the template"
@@ -50,7 +50,7 @@ def register_t1w_to_template(t1w: Volume, template: Volume, labels: Volume) -> R
     Only the brain is compared, so neck, face and skull may be there or not. The result's own
     `labels` fit this head more closely than those given.
     """
-    t1w, head = usable(t1w, "T1w"), make_head(template, labels)
+    t1w, head = smooth(usable(t1w, "T1w"), 0.0, FINEST), make_head(template, labels)
     coarse, fine = smooth(t1w, 4.0, 4.0), smooth(t1w, 2.0, 2.0)
     mask = head.distance < _RIM
     fit = find_head(coarse, head.t1w, mask, _model(head, 4.0), SCALED, TEMPLATE_SCALES)
@@ -60,7 +60,7 @@ def register_t1w_to_template(t1w: Volume, template: Volume, labels: Volume) -> R
     check_pose(fit, _WHAT, _ADVICE)
     expected = smooth(head.t1w, 2.0, 3.0)
     score = detail_score(fine, fit.matrix, expected, head.distance_on(expected.grid) < -3)
-    check_score(score, LEAST_SCORE, _WHAT, _ADVICE)
+    check_score(score, _LEAST_SCORE, _WHAT, _ADVICE)
     field, fitted = _warp(_unbiased(t1w, fine, head, fit.matrix), head, fit.matrix)
     backward = (np.linalg.inv(fit.matrix), invert_field(field))
     return Registration((field, fit.matrix), backward, score, fitted)

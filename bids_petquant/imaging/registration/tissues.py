@@ -19,7 +19,10 @@ _LEAST_BRAIN = 400e3
 _BIAS_SIGMA = 15.0
 """Millimetres: wider than a gyrus, narrower than a coil's sensitivity."""
 
-SURROUND = 14.0
+FINEST = 1.0
+"""Millimetres. Finer detail costs memory and tells nothing that a PET can show."""
+
+_SURROUND = 14.0
 """Millimetres around the brain that are modelled: skull and scalp."""
 
 
@@ -43,9 +46,12 @@ def make_head(t1w: Volume, labels: Volume) -> Head:
     if depth is None:
         coarse = smooth(t1w, 2.0, 2.0)
         depth = _closed_distance(Volume(coarse.data > coarse.data.mean(), coarse.affine))
-    box = crop_to(depth, depth.data < SURROUND).grid
+    box = crop_to(depth, depth.data < _SURROUND).grid
     corners = np.linalg.inv(t1w.affine) @ box.affine @ np.c_[[0, 0, 0, 1], [*box.shape, 1]]
-    cut = tuple(slice(max(int(low), 0), int(high)) for low, high in np.sort(corners[:3]))
+    start, stop = np.maximum(np.sort(corners[:3]), 0).astype(int).T
+    cut = tuple(
+        map(slice, start, stop, np.maximum(np.round(FINEST / t1w.voxel_size), 1).astype(int))
+    )
     t1w = t1w.cropped(cut)
     t1w = Volume(np.ascontiguousarray(t1w.data, np.float32), t1w.affine)
     distance = linear(depth.data, np.linalg.inv(depth.affine), t1w.grid.points())
@@ -119,7 +125,7 @@ def _closed_distance(mask: Volume) -> Volume:
     from scipy.ndimage import binary_fill_holes, distance_transform_edt
 
     size = mask.voxel_size
-    room = np.ceil((SURROUND + 4) / size).astype(int)
+    room = np.ceil((_SURROUND + 4) / size).astype(int)
     gap = distance_transform_edt(~np.pad(mask.data, np.c_[room, room]), sampling=size)
     grown = binary_fill_holes(gap <= _CLOSING)
     closed = distance_transform_edt(grown, sampling=size) > _CLOSING
