@@ -15,6 +15,8 @@ REMEDY = "check --psf-fwhm and head motion, or draw the large vessels and give -
 
 _SHORTEST_SCAN = 20.0
 """Minutes: before this, trapping cannot be told from free tracer."""
+_SHORT_FRAME = 0.35
+"""Minutes. Whatever the clock says, a first frame this short cannot hold the whole first pass."""
 _LATEST_PEAK = 6.0
 """Minutes after arrival, which allows for a slow injection by pump."""
 _HIGHEST_TAIL = 0.5
@@ -86,8 +88,7 @@ def arrival(frames: Frames, tissue: Array) -> float:
         )
     check_arrival(frames, tissue)
     early = tissue[: max(2, np.searchsorted(frames.mid, frames.start[0] + 8))].max()
-    # Whatever the clock says, tissue cannot fill this far within the first frame.
-    if tissue[0] > min(0.4 + 0.4 * frames.duration[0], 0.9) * early:
+    if frames.duration[0] <= _SHORT_FRAME and tissue[0] > max(0.3 * early, 0.9 * tissue[1]):
         raise DataError(
             "the scan missed the bolus: its first frame already holds "
             f"{tissue[0] / tissue.max():.0%} of the brain's peak. STARE needs a scan from "
