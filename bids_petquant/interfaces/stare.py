@@ -59,7 +59,15 @@ def vessel_anchor(
     from bids_petquant.imaging.vessels import tube_curve
 
     frames = series.timeline.frames
-    return tube_curve(series.data, series.grid.affine, frames, stare.fwhm, vessels, stc=stc)
+    return tube_curve(
+        series.data,
+        series.grid.affine,
+        frames,
+        stare.fwhm,
+        vessels,
+        stc=stc,
+        blood_flow=stare.blood_flow,
+    )
 
 
 def stare_fitting(

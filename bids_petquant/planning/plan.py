@@ -86,6 +86,7 @@ class Stare:
     mask: Path | None
     vb: float
     plasma_to_blood: float
+    blood_flow: float | None
     blood_sample: tuple[float, float] | None
     seed: int
 
@@ -149,7 +150,7 @@ class Plan:
         names = {
             "reference": ("ref_erosion",),
             "plasma": ("delay",),
-            "vessels": ("stare_variant", "psf_fwhm"),
+            "vessels": ("stare_variant", "psf_fwhm", "blood_flow"),
         }
         fields = {name: getattr(self.settings, name) for name in names.get(kind, ())}
         if kind == "reference" and self.reference:
