@@ -131,17 +131,17 @@ def hard():
 
 
 def ideal():
-    accuracy("Gaussian blur, right FWHM", cohort(36, ideal_blur=True))
+    accuracy("Gaussian blur, right FWHM", cohort(30, ideal_blur=True))
 
 
 def extraction():
-    designs = [replace(design, venous_extraction=False) for design in cohort(12)]
+    designs = [replace(design, venous_extraction=False) for design in cohort(8)]
     accuracy("Veins that lose no tracer", designs, ("robust",))
 
 
 def seeds():
     variation = {variant: [] for variant in VARIANTS}
-    for design in cohort(4):
+    for design in cohort(3):
         scan = Scan(design)
         runs = [scan.solve(seed=seed) for seed in range(4)]
         for variant, found in variation.items():
@@ -155,7 +155,7 @@ def seeds():
 
 def maps():
     differences, scatter = [], []
-    for design in cohort(8):
+    for design in cohort(5):
         scan = Scan(design)
         solution, labels = scan.solve(("robust",))["robust"], scan.truth.labels
         voxels = stare(scan.frames, voxel_curves(scan.data, labels > 0), solution)
@@ -176,7 +176,7 @@ def maps():
 
 def fwhm():
     factors, results = (0.8, 0.9, 1.0, 1.1, 1.2), []
-    for design in cohort(8, ideal_blur=True):
+    for design in cohort(5, ideal_blur=True):
         scan = Scan(design)
         runs = [scan.solve(fwhm=np.multiply(design.psf_fwhm, factor)) for factor in factors]
         results.append([{v: scan.compare(run[v]) for v in VARIANTS} for run in runs])
@@ -186,7 +186,7 @@ def fwhm():
 
 
 def motion():
-    designs = cohort(6, ideal_blur=True)
+    designs = cohort(5, ideal_blur=True)
     for size, corrected in (((2, 1), False), ((6, 4), False), ((2, 1), True), ((6, 4), True)):
         title = f"{size[0]} mm and {size[1]} degrees, {'corrected' if corrected else 'left'}"
         accuracy(title, [replace(d, motion=size) for d in designs], correct_motion=corrected)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
 from bids_petquant.core.errors import DataError
 from bids_petquant.core.threads import map_threads
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA
 from bids_petquant.imaging.vessels import tube
-from bids_petquant.imaging.vessels.clustering import Vessels, grown, voxel_size_of
+from bids_petquant.imaging.vessels.clustering import Vessels, grown
 from bids_petquant.imaging.vessels.course import read_segment
 from bids_petquant.imaging.vessels.noise import noise_correlation
 from bids_petquant.imaging.vessels.scale import Scale, fit_scale
@@ -28,6 +29,7 @@ _WIDEST_ARTERY = 2.75
 _LARGEST_ERROR = 0.25
 """In the curve's area. Beyond it, a 95% interval spans nearly a factor of three."""
 _FWHM_DOUBT = 0.25
+"""The fitted blur holds a little of the vessels' irregularity too, so less means nothing."""
 _READ_SEGMENTS = 40
 """The strongest are read in each frame; the thinner rest serve only to measure the blur."""
 _SIZE_ERROR = 0.04
@@ -57,7 +59,7 @@ def tube_curve(
     stc : the curve of the published method, to be compared in ``info``
     blood_flow : mL/cm^3/min through the brain; None leaves the veins' curve as it is
     """
-    size, fwhm = voxel_size_of(affine), np.asarray(fwhm, float)
+    size, fwhm = voxel_sizes(affine), np.asarray(fwhm, float)
     grid = Grid(vessels.candidates, size, fwhm)
     scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
     mean, covariance, venous = _read_tubes(data, grid, scale, vessels.tissue)
@@ -156,7 +158,7 @@ def _read_tubes(data: Array, grid: Grid, scale: Scale, tissue: Array) -> tuple[A
         lambda i: read_segment(segments[i], parameters[i], parts[i], shape),
         range(len(segments)),
     )
-    blood, variance, surroundings = np.moveaxis(readings, 1, 0)
+    blood, variance, surroundings = np.stack(readings, axis=1)
     weights = np.array([min(segment.weight, 1) for segment in segments])[:, None] / variance
     weights /= weights.sum(axis=0)
     mean = (weights * blood).sum(axis=0)

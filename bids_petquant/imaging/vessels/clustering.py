@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
 from bids_petquant.core.errors import DataError
 from bids_petquant.core.threads import map_threads
 from bids_petquant.imaging.regions import region_curves
+from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.imaging.stc import gaussian_kernels, single_target_correction
 from bids_petquant.imaging.vessels.bolus import bolus_weights, brightest, smooth, weighted_sum
 from bids_petquant.kinetics.fit import Array
@@ -47,17 +49,6 @@ class Vessels:
     info: dict[str, Any]
 
 
-def voxel_size_of(affine: Array) -> Array:
-    return np.linalg.norm(affine[:3, :3], axis=0)
-
-
-def bounding_box(mask: Array, margin: Array) -> tuple[slice, ...]:
-    """The slices that hold `mask` and `margin` more voxels along each axis."""
-    box = ndimage.find_objects(mask.astype(np.uint8))[0]
-    reach = np.ceil(margin).astype(int)
-    return tuple(slice(max(0, s.start - r), s.stop + r) for s, r in zip(box, reach, strict=True))
-
-
 def find_vessels(
     data: Array,
     affine: Array,
@@ -77,7 +68,7 @@ def find_vessels(
     fwhm : (3,) the scanner's resolution in mm
     head, brain, mask : (X, Y, Z) bool
     """
-    size = voxel_size_of(affine)
+    size = voxel_sizes(affine)
     if mask is not None and not mask.any():
         raise DataError("--vessel-mask holds no voxel within the scan; check its space")
     tissue = region_curves(data, brain, [1])[0][0]
@@ -112,11 +103,12 @@ def stc_curve(
     data: Array, affine: Array, mask: Array, fwhm: Sequence[float] | Array
 ) -> VesselCurve:
     """The mean and spread of the voxels in `mask`, after single-target correction of each frame."""
-    size, fwhm = voxel_size_of(affine), np.asarray(fwhm, float)
+    size, fwhm = voxel_sizes(affine), np.asarray(fwhm, float)
     kernels = gaussian_kernels(fwhm, size)
     # Voxels further than this from the mask do not change those in it.
     pieces, _ = ndimage.label(grown(mask, size, 2 * fwhm.max()))
-    parts = [(box, mask[box], pieces[box] == i) for i, box in _numbered(pieces)]
+    boxes = enumerate(ndimage.find_objects(pieces), 1)
+    parts = [(box, mask[box], pieces[box] == label) for label, box in boxes]
 
     def correct(frame: int) -> Array:
         return np.concatenate(
@@ -130,11 +122,8 @@ def stc_curve(
     return VesselCurve(voxels.mean(axis=1), voxels.std(axis=1), info={"Anchor": "STC"})
 
 
-def _numbered(pieces: Array) -> enumerate[tuple[slice, ...]]:
-    return enumerate(ndimage.find_objects(pieces), 1)
-
-
 def grown(mask: Array, voxel_size: Array, reach: float) -> Array:
+    """`mask`, widened by at least `reach` mm along each axis."""
     return ndimage.maximum_filter(mask, 2 * np.ceil(reach / voxel_size).astype(int) + 1)
 
 
@@ -175,7 +164,7 @@ def _cluster(
     rng = np.random.default_rng(seed)
     own, rest = np.flatnonzero(candidates), np.flatnonzero(inside & ~candidates)
     others = rng.choice(rest, min(_SAMPLE, len(rest)), replace=False)
-    box = bounding_box(inside, np.zeros(3))
+    box = bounding_box(inside)
     where = np.unravel_index(np.concatenate([own, others]), inside.shape)
     within = tuple(index - side.start for index, side in zip(where, box, strict=True))
     curves = np.array(

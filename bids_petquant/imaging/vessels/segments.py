@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from bids_petquant.imaging.separable import bounding_box
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA
-from bids_petquant.imaging.vessels.clustering import bounding_box
 from bids_petquant.kinetics.fit import Array
 
 HALF_LENGTH = 9.0
@@ -101,7 +101,8 @@ class Ridges:
 
     def patches(self) -> list[Patch]:
         """Patches along the ridges, the most tube-like first."""
-        free, patches = np.ones(len(self._points), bool), []
+        free = np.ones(len(self._points), bool)
+        patches: list[Patch] = []
         while free.any() and len(patches) < _MOST_SEGMENTS:
             best = int(free.argmax())
             free[best] = False

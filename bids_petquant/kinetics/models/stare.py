@@ -86,7 +86,7 @@ def _fit_with_input(
     rates = usual * np.array([0, _SLOW, _FAST])
     design = solution.input.framed(frames).convolve(rates)[0]
     weights, info = fitted_frames(frames, None, stare_weights(frames), at_least=len(rates) + 2)
-    estimator = influence(design[..., None], weights[:, None])
+    estimator = influence(list(design[..., None]), weights[:, None])
 
     def solve(block: Array) -> curves.Solution:
         amplitudes = estimator[..., 0] @ block

@@ -63,7 +63,7 @@ def published_anchoring(
     smooth = three_exponentials(frames, mean, peak)
     curves = (regions - vb * smooth) / (1 - vb)
     rates = irreversible_rates(frames, curves, *frames.interpolate(draws), weights)
-    rates = _kept(rates, _within_limits(rates).all(axis=1))
+    rates = _enough(rates[_within_limits(rates).all(axis=1)])
     lower, mode, upper = np.apply_along_axis(half_maximum, 0, rates)
     blood = InputFunction(*frames.interpolate(smooth))
     info = {"BootstrapCurves": _BOOTSTRAP_CURVES, "BootstrapCurvesKept": len(rates)}
@@ -96,7 +96,7 @@ def robust_anchoring(
     root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
     errors = np.random.default_rng(seed).standard_normal((_GAUSSIAN_CURVES // 2, len(frames)))
     rates = fit(vessels.mean + np.concatenate([errors, -errors]) @ root)
-    rates = _kept(rates, (rates[..., 3] > 0).all(axis=1))
+    rates = _enough(rates[(rates[..., 3] > 0).all(axis=1)])
     lower, _, upper = np.apply_along_axis(half_maximum, 0, rates[..., :3].clip(_SLOWEST))
     middle, half_width = central[:, :3].clip(_SLOWEST), np.sqrt(upper / lower)
     lower, upper = middle / half_width, middle * half_width
@@ -115,13 +115,13 @@ def _delay(frames: Frames, tissue: Array, blood: InputFunction, weights: Array, 
 
 
 def _within_limits(rates: Array) -> Array:
-    return ((rates[..., :3] >= _RATE_LIMITS[0]) & (rates[..., :3] <= _RATE_LIMITS[1])).all(axis=-1)
+    return np.asarray((rates == rates.clip(*_RATE_LIMITS))[..., :3].all(axis=-1))
 
 
-def _kept(rates: Array, keep: Array) -> Array:
-    if keep.sum() < _FEWEST_KEPT:
+def _enough(rates: Array) -> Array:
+    if len(rates) < _FEWEST_KEPT:
         raise _no_fit()
-    return rates[keep]
+    return rates
 
 
 def _no_fit() -> DataError:
