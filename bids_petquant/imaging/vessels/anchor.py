@@ -16,6 +16,7 @@ from bids_petquant.imaging.vessels.course import read_segment
 from bids_petquant.imaging.vessels.noise import noise_correlation
 from bids_petquant.imaging.vessels.scale import Scale, fit_scale
 from bids_petquant.imaging.vessels.segments import Grid, Ridges
+from bids_petquant.kinetics.curves import single_threaded_blas
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import REMEDY, VesselCurve, check_plausible
@@ -61,8 +62,9 @@ def tube_curve(
     """
     size, fwhm = voxel_sizes(affine), np.asarray(fwhm, float)
     grid = Grid(vessels.candidates, size, fwhm)
-    scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
-    mean, covariance, venous = _read_tubes(data, grid, scale, vessels.tissue)
+    with single_threaded_blas():
+        scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
+        mean, covariance, venous = _read_tubes(data, grid, scale, vessels.tissue)
     if blood_flow is not None:
         taken = venous * _uptake(frames, vessels.tissue) / blood_flow
         mean, covariance = mean + taken, covariance + np.outer(taken, taken) * _FLOW_ERROR**2
@@ -74,16 +76,10 @@ def tube_curve(
             f"the vessels are too faint to give the blood's activity (its area is uncertain by "
             f"{error:.0%}); {REMEDY}"
         )
-    variance = grid.blur * np.exp(2 * scale.shared[1]) - grid.size**2 / 12
-    info = vessels.info | {
-        "Anchor": "tubes",
-        "VesselSegments": len(scale.segments),
-        "VesselDiameter": float(
-            np.median([2 * tube.radius(s.parameters(scale.shared)) for s in scale.segments])
-        ),
+    info = {
+        **vessels.info,
+        **_describe(scale, grid),
         "StatedFWHM": fwhm.tolist(),
-        "FittedFWHM": (FWHM_PER_SIGMA * np.sqrt(np.maximum(variance, 0))).tolist(),
-        "FittedHalo": float(scale.shared[2]),
         "VenousShare": float(np.average(venous, weights=frames.duration)),
         "BloodFlow": blood_flow,
         "AreaRelativeError": error,
@@ -93,6 +89,18 @@ def tube_curve(
     if warnings := _warnings(info):
         info["Warnings"] = warnings
     return VesselCurve(mean, covariance=covariance, info=info)
+
+
+def _describe(scale: Scale, grid: Grid) -> dict[str, Any]:
+    variance = grid.blur * np.exp(2 * scale.shared[1]) - grid.size**2 / 12
+    radii = [tube.radius(segment.parameters(scale.shared)) for segment in scale.segments]
+    return {
+        "Anchor": "tubes",
+        "VesselSegments": len(radii),
+        "VesselDiameter": 2 * float(np.median(radii)),
+        "FittedFWHM": (FWHM_PER_SIGMA * np.sqrt(np.maximum(variance, 0))).tolist(),
+        "FittedHalo": float(scale.shared[2]),
+    }
 
 
 def _warnings(info: dict[str, Any]) -> list[str]:
@@ -116,11 +124,15 @@ def _fit_tubes(
 ) -> Scale:
     usable = grid.take(_measured(data, vessels, int(np.ceil(fwhm[2] / 2 / size[2])))) > 0.99
     candidates, bolus = grid.take(vessels.candidates) > 0.4, grid.take(vessels.bolus)
-    # A first guess: the middle of the widest vessels, which blur has dimmed a little.
     if not (candidates & usable).any():
         raise _no_tubes()
+    # A first guess: the middle of the widest vessels, which blur has dimmed a little.
     smooth = ndimage.gaussian_filter(bolus, 1.5 / grid.size)[candidates & usable]
-    bolus /= 1.5 * np.percentile(smooth, 98)
+    guess = 1.5 * np.percentile(smooth, 98)
+    if not guess > 0:
+        raise _no_tubes()
+    bolus /= guess
+    # Half-way through the frames that cancel tissue, the bolus has long passed.
     after_bolus = int(np.flatnonzero(vessels.weights)[-1] + np.argmax(vessels.weights)) // 2
     near = grown(candidates, grid.size, grid.radius) & usable
     correlation = noise_correlation(data, frames, grid, vessels.tissue, after_bolus, near)

@@ -20,6 +20,7 @@ _TEXTURE = 0.7
 _TEXTURE_MM = 3.0
 """The thickness of cortex."""
 _LEVEL = 3.0
+"""Of their mean, which is all but free."""
 _RIM = 4.0
 """Wall, dura and fluid line the whole of a vessel alike, so an error here would not average out.
 
@@ -28,8 +29,7 @@ The rim is therefore left almost free: its prior is widened by the root of the n
 _RIM_MM = 2.0
 
 _MODEL_ERROR = 0.03
-"""Of the brain's activity, added to the noise: a very clean scan must not be deconvolved without
-limit, because the point spread is not known that well."""
+"""Of the brain's activity, added to the noise: the point spread is never known exactly."""
 _LEFT_OVER = 0.8
 """Roughly the share of the noise that varies along the tube, where no pattern explains it."""
 _STEP_MM = 1.5
@@ -106,11 +106,8 @@ def _outside(segment: Segment, parameters: Array, filled: Array) -> Array:
     place = tube.straightened(patch, segment.legendre, parameters)[0]
     to, source = place @ sharpen.T, np.column_stack([points.real, points.imag]) @ sharpen.T
     square = ((to**2).sum(axis=1)[:, None] + (source**2).sum(axis=1) - 2 * to @ source.T) / 2
-    square, halo, wider = (
-        square.astype(np.float32),
-        float(parameters[tube.HALO]),
-        tube.HALO_WIDTH**2,
-    )
+    square = square.astype(np.float32)
+    halo, wider = float(parameters[tube.HALO]), tube.HALO_WIDTH**2
     spill = (1 - halo) * np.exp(-np.minimum(square, 25))
     spill += halo / wider * np.exp(-np.minimum(square / wider, 25))
     spill *= beyond

@@ -46,7 +46,7 @@ def _valid(correlation: Array, length: int = _LAGS) -> Array:
     """The nearest correlation with no negative power, for lags up to `length`."""
     padded = np.pad(correlation, (0, length + 1 - len(correlation)))
     valid = np.fft.irfft(np.maximum(np.fft.hfft(padded)[: length + 1], 0))[:length]
-    return valid / valid[0]
+    return valid / valid[0] * (np.abs(valid) > 1e-9)  # subnormal products would be slow
 
 
 def noise_floor(patches: list[Patch], values: list[Array], signals: list[Array]) -> float:

@@ -15,7 +15,8 @@ HALF_LENGTH = 9.0
 _SPACING = 13.0
 _MOST_SEGMENTS = 72
 _SMALLEST_VOXEL_MM3 = 5.0
-"""Finer voxels are merged, which bounds the cost; the added blur is known."""
+_MOST_VOXELS = 1300
+"""Finer voxels, or more in a patch, are merged. That bounds the cost, and its blur is known."""
 _RIDGE_SIGMA = 2.5
 """In mm: the least scale at which the curvature of the image is taken."""
 _FLANK = 0.6
@@ -33,7 +34,9 @@ class Grid:
         self.radius = _WIDEST_RADIUS + 0.9 * float(fwhm.mean())
         self._box = bounding_box(region, (self.radius + HALF_LENGTH) / voxel_size)
         self._merged = np.ones(3, int)
-        while (voxel_size * self._merged).prod() < _SMALLEST_VOXEL_MM3:
+        self.patch_volume = 2 * np.pi * self.radius**2 * HALF_LENGTH
+        smallest = max(_SMALLEST_VOXEL_MM3, self.patch_volume / _MOST_VOXELS)
+        while (voxel_size * self._merged).prod() < smallest:
             self._merged[np.argmin(voxel_size * self._merged)] += 1
         self.size: Array = voxel_size * self._merged
         self.shape = tuple(np.array(region[self._box].shape) // self._merged)
@@ -133,7 +136,7 @@ class Ridges:
         if foreign.any() and len(voxels):
             nearest = np.linalg.norm(position[:, None] - ridge[foreign], axis=2).min(axis=1)
             voxels = voxels[nearest > np.minimum(radius + 4, grid.radius)]
-        whole = 2 * np.pi * grid.radius**2 * HALF_LENGTH / grid.size.prod()
+        whole = grid.patch_volume / grid.size.prod()
         return Patch(centre, axes, voxels, grid) if len(voxels) > 0.55 * whole else None
 
 
