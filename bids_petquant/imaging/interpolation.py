@@ -3,14 +3,13 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bids_petquant.imaging.separable import along_axes
 from bids_petquant.kinetics.compiled import kernel
 from bids_petquant.kinetics.fit import Array
 
 
-def linear(data: Array, to_voxels: Array, points: Array, margin: ArrayLike = -np.inf) -> Array:
+def linear(data: Array, to_voxels: Array, points: Array, margin: float | Array = -np.inf) -> Array:
     """Trilinear interpolation.
 
     Parameters
@@ -26,8 +25,8 @@ def linear(data: Array, to_voxels: Array, points: Array, margin: ArrayLike = -np
     -------
     (...) or (n_channels, ...), float32
     """
-    channels = np.require(data, np.float32, "CW").reshape(*data.shape[:3], -1)
-    flat = np.require(points, np.float32, "CW").reshape(3, -1)
+    channels = np.require(data, np.float32, ["C", "W"]).reshape(*data.shape[:3], -1)
+    flat = np.require(points, np.float32, ["C", "W"]).reshape(3, -1)
     values = np.empty((channels.shape[3], flat.shape[1]), np.float32)
     _linear(channels, np.array(to_voxels, float, order="C"), flat, np.zeros(3) + margin, values)
     return values.reshape(data.shape[3:] + points.shape[1:])

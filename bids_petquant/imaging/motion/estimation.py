@@ -87,7 +87,7 @@ def estimate_motion(data: Array, affine: Array, frames: Frames) -> Motion:
     from_usual = np.linalg.inv(to_matrix(pooled[usual][0], centre))
     matrices = np.array([to_matrix(pose, centre) @ from_usual for pose in pooled])
     matrices[usual] = np.eye(4)
-    return Motion(matrices, precisions.any(axis=(1, 2)), centre, mean.data != 0)
+    return Motion(matrices, precisions[:, 0, 0] > 0, centre, mean.data != 0)
 
 
 def _head_box(mean: Volume) -> tuple[slice, ...] | None:
@@ -144,7 +144,7 @@ def _refine(
         return weights[frame] * linear(image.data, matrix, points, margin / image.voxel_size)
 
     total, seen = np.zeros(grid.shape, np.float32), np.ones(grid.shape, bool)
-    for frame in np.flatnonzero(weights):
+    for frame in np.flatnonzero(weights).tolist():
         total += share(frame)
         seen &= np.isfinite(share(frame, _FINE))
     mask = head_mask(total, grid.voxel_size) & seen

@@ -184,7 +184,7 @@ def _normal_equations(values: Array, seen: Array, model: Model) -> tuple[Array, 
     residual = values - (weights @ images)[:, 0]
 
     slopes = np.einsum("bk,abkn->abn", weights[:, 0, 1:], model.slopes) * seen
-    jacobian = np.empty((n_blocks, 3, 4, n_voxels), np.float32)
+    jacobian: Array = np.empty((n_blocks, 3, 4, n_voxels), np.float32)
     jacobian[:, :, 3] = slopes.swapaxes(0, 1)
     np.multiply(jacobian[:, :, 3:], model.points.swapaxes(0, 1)[:, None], out=jacobian[:, :, :3])
     jacobian = jacobian.reshape(n_blocks, 12, n_voxels)

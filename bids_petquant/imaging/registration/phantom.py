@@ -152,5 +152,5 @@ def _regions(labels: Array, distance: Array) -> Array:
     indices, owner, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     order = np.argsort(-sizes * (indices > 0), kind="stable")
     rank = np.argsort(order)[owner].reshape(labels.shape)
-    count = min(np.count_nonzero(indices > 0), _MAX_REGIONS)
+    count = min(int(np.count_nonzero(indices > 0)), _MAX_REGIONS)
     return np.where(rank < count, rank, count + np.digitize(distance, _SHELLS))
