@@ -134,11 +134,6 @@ def ideal():
     accuracy("Gaussian blur, right FWHM", cohort(30, ideal_blur=True))
 
 
-def extraction():
-    designs = [replace(design, venous_extraction=False) for design in cohort(8)]
-    accuracy("Veins that lose no tracer", designs, ("robust",))
-
-
 def seeds():
     variation = {variant: [] for variant in VARIANTS}
     for design in cohort(3):
@@ -154,23 +149,23 @@ def seeds():
 
 
 def maps():
-    differences, scatter = [], []
+    differences, unfitted = [], []
     for design in cohort(5):
         scan = Scan(design)
         solution, labels = scan.solve(("robust",))["robust"], scan.truth.labels
         voxels = stare(scan.frames, voxel_curves(scan.data, labels > 0), solution)
         image = to_map(voxels["Ki"], labels > 0)
         indices, counts = np.unique(labels[labels > 0], return_counts=True)
-        indices = indices[counts * np.prod(design.voxel_size) > 1000]
+        in_brain = [anatomy.tissue(scan.truth.names[index]) != "other" for index in indices]
+        indices = indices[(counts * np.prod(design.voxel_size) > 1000) & in_brain]
         curves = region_curves(scan.data, labels, indices)[0]
         means = np.array([np.nanmean(image[labels == index]) for index in indices])
         differences.append(100 * (means / stare(scan.frames, curves, solution)["Ki"] - 1))
-        scatter.append(np.isnan(voxels["Ki"]).mean())
+        unfitted.append(np.isnan(voxels["Ki"]).mean())
     every = np.concatenate(differences)
     print(
-        f"Map means less regional fits, {len(every)} regions over 1 mL: mean {every.mean():+.1f}%, "
-        f"from {every.min():+.1f}% to {every.max():+.1f}%; {np.mean(np.abs(every) < 3):.1%} within "
-        f"3%; voxels with no fit {max(scatter):.2%} at most"
+        f"Map means less regional fits, {len(every)} brain regions over 1 mL: at most "
+        f"{np.abs(every).max():.2f}%; voxels with no fit {max(unfitted):.2%} at most"
     )
 
 
@@ -192,7 +187,7 @@ def motion():
         accuracy(title, [replace(d, motion=size) for d in designs], correct_motion=corrected)
 
 
-STUDIES = {study.__name__: study for study in (hard, ideal, extraction, seeds, maps, fwhm, motion)}
+STUDIES = {study.__name__: study for study in (hard, ideal, seeds, maps, fwhm, motion)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or STUDIES:

@@ -21,8 +21,8 @@ from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import REMEDY, VesselCurve, check_plausible
 
-BLOOD_FLOW = 0.5
-"""The textbook flow through the whole brain, in mL/cm^3/min."""
+_USUAL_FLOW = 0.5
+"""Through the whole brain, in mL/cm^3/min. With no flow given, it only sizes an error."""
 _FLOW_ERROR = 0.4
 """Relative, for a correction of about 4%: flow varies, and so does the share of veins."""
 _WIDEST_ARTERY = 2.75
@@ -49,7 +49,7 @@ def tube_curve(
     vessels: Vessels,
     *,
     stc: VesselCurve | None = None,
-    blood_flow: float | None = BLOOD_FLOW,
+    blood_flow: float | None = None,
 ) -> VesselCurve:
     """Whole blood in each frame, and the covariance of its errors.
 
@@ -65,9 +65,10 @@ def tube_curve(
     with single_threaded_blas():
         scale = _fit_tubes(data, frames, fwhm, size, grid, vessels)
         mean, covariance, venous = _read_tubes(data, grid, scale, vessels.tissue)
-    if blood_flow is not None:
-        taken = venous * _uptake(frames, vessels.tissue) / blood_flow
-        mean, covariance = mean + taken, covariance + np.outer(taken, taken) * _FLOW_ERROR**2
+    taken = venous * _uptake(frames, vessels.tissue) / (blood_flow or _USUAL_FLOW)
+    covariance += np.outer(taken, taken) * (_FLOW_ERROR if blood_flow else 1) ** 2
+    if blood_flow:
+        mean += taken
     check_plausible(frames, mean, vessels.tissue)
     area = frames.duration @ mean
     error = float(np.sqrt(frames.duration @ covariance @ frames.duration) / area)
