@@ -34,7 +34,9 @@ def search(truth, data=None, fwhm=FWHM, **options):
 
 def anchor(truth, data=None, fwhm=FWHM, **options):
     data = truth.image if data is None else data
-    return tube_curve(data, truth.affine, truth.frames, fwhm, search(truth, data, fwhm, **options))
+    vessels = search(truth, data, fwhm, **options)
+    # The simulated veins lose tracer to the brain, and the truth is arterial.
+    return tube_curve(data, truth.affine, truth.frames, fwhm, vessels, blood_flow=0.5)
 
 
 def area_ratio(truth, curve):
