@@ -35,7 +35,14 @@ def options() -> str:
 
 
 def tracers() -> str:
-    titles = ("Tracer", "Reference region", "t* (min)", "k2' if nothing binds", "SUVR window (min)", "Shortest scan (min)")
+    titles = (
+        "Tracer",
+        "Reference region",
+        "t* (min)",
+        "k2' if nothing binds",
+        "SUVR window (min)",
+        "Shortest scan (min)",
+    )
     rows = [
         (
             tracer.name + " (one-tissue)" * tracer.one_tissue,

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bids_petquant.cli.environment import prepare_environment
 
-PARTS = ("models", "stages", "commands", "scaling")
+PARTS = ("models", "stages", "commands", "each", "raw", "scaling")
 
 
 def main():
@@ -38,11 +38,15 @@ def main():
         studies = [scans.Study(folder, size) for size in options.sizes]
         if "models" in options.parts:
             api.models(studies, options.petpal, options.niftypad)
+            api.one_curve(studies[0])
         if "stages" in options.parts:
             api.stages(studies)
         if "commands" in options.parts:
             commands.whole_commands(studies, options.petpal)
+        if "each" in options.parts:
             commands.each_model(studies)
+        if "raw" in options.parts:
+            commands.from_raw(folder)
         if "scaling" in options.parts:
             commands.scaling(folder)
 

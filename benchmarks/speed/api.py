@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.speed import scans, timing
 from benchmarks.speed.timing import best, row, table
-from bids_petquant import InputFunction, set_thread_count
+from bids_petquant import InputFunction, set_thread_count, two_tcm
 from bids_petquant.core.anatomy import STARE_REGIONS, members
 from bids_petquant.core.models import MODELS
 from bids_petquant.imaging.denoise import denoise
@@ -101,6 +101,18 @@ def models(studies, petpal, niftypad):
                 against = (f"{name} {theirs:.3g}", f"{theirs / one:.0f}") if name else ("", "")
                 row(label, f"{one:.3g}", f"{one / two:.2f}", f"{with_errors:.3g}", *against)
     set_thread_count(None)
+
+
+def one_curve(study):
+    scan = study.truth("carfentanil")
+    blood = InputFunction(scan.blood.time, scan.blood.parent, scan.blood.whole_blood)
+    noisy = scan.curves[:20] * np.random.default_rng(0).normal(1, 0.03, (20, len(scan.frames)))
+
+    def one_by_one():
+        return [two_tcm(scan.frames, curve, blood, vb=None, errors=True) for curve in noisy]
+
+    table("One curve in each call", "Fit", "Milliseconds")
+    row("2TCM with vB, restarts and errors", f"{best(one_by_one) / len(noisy) * 1e3:.1f}")
 
 
 def _stage_times(study):

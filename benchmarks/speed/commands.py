@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from benchmarks.speed.timing import command, row, table
 from bids_petquant.core.models import MODELS
 from bids_petquant.dataset.writing import write_table
 from bids_petquant.imaging.regions import region_curves
+from bids_petquant.simulation import add_scan, simulate
 
 APP = Path(sys.executable).with_name("bids-petquant")
 BARE = ("--no-motion-correction", "--no-denoise", "--no-error-maps", "--no-report")
@@ -83,6 +85,23 @@ def each_model(studies):
         tracer = "fdg" if label in ("STARE", "Patlak", "2TCM3k") else "carfentanil"
         costs = (_scan(study, tracer, "--models", label, *BARE, repeats=1) for study in studies)
         row(label, *(f"{cost.seconds:.1f}" for cost in costs))
+
+
+def from_raw(folder):
+    """One moving head with its T1w, and no option. It needs the atlas in TEMPLATEFLOW_HOME."""
+    root, design = folder / "raw", scans.SIZES["medium"]
+    if not root.exists():
+        faults = {"warp": 3, "pose": (8, 8), "motion": (8, 4), "t1w_offset": (30, 10)}
+        scan = simulate(replace(design, seed=4243, t1w=True, **faults))
+        add_scan(root, scan, {"sub": "01"}, labels=False)
+    out = folder / "out"
+    clear = partial(shutil.rmtree, out, ignore_errors=True)
+    table("From raw PET and T1w, " + "×".join(map(str, design.shape)), "Job", "Cost")
+    row("The whole participant level", command([APP, root, out, "participant"], clear, 1))
+    cost = command([APP, root, out, "participant", "--reports-only"])
+    row(
+        "Its report alone", f"{cost}; a file of {(out / 'sub-01.html').stat().st_size / 1e6:.1f} MB"
+    )
 
 
 def _cohort(study, count):

@@ -1,6 +1,6 @@
 """STARE on simulated FDG scans, against a two-tissue fit with the true plasma input.
 
-    python -m benchmarks.validation.stare_cohort [hard ideal seeds maps fwhm motion ...]
+    python -m benchmarks.validation.stare_cohort [hard ideal veins seeds maps fwhm motion ...]
 
 With PETQUANT_TEST_DATA set, every other subject has a measured input function.
 """
@@ -29,6 +29,8 @@ UNSEEN = 100
 """The seed of a cohort that had no part in the method's development."""
 PLASMA_TO_BLOOD = 1.1
 """What a user would assume. Each subject's true ratio is between 1.05 and 1.15."""
+BLOOD_FLOW = 0.5
+"""What a user would give to correct for the tracer that veins lose."""
 VARIANTS = ("robust", "published")
 
 
@@ -45,8 +47,9 @@ def measured_inputs():
     return inputs
 
 
-def cohort(size, **options):
-    return fdg_cohort(size, UNSEEN, plasmas=measured_inputs(), **options)
+def cohort(size, extraction=True, **options):
+    designs = fdg_cohort(size, UNSEEN, plasmas=measured_inputs(), **options)
+    return [replace(design, venous_extraction=extraction) for design in designs]
 
 
 class Scan:
@@ -71,7 +74,7 @@ class Scan:
         weights = stare_weights(self.frames)
         self.ki = two_tcm3k(self.frames, self.regions, blood, weights=weights)["Ki"]
 
-    def solve(self, variants=VARIANTS, fwhm=None, seed=0):
+    def solve(self, variants=VARIANTS, fwhm=None, seed=0, blood_flow=BLOOD_FLOW):
         """Each variant's solution, or None where it refuses."""
         fwhm = self.truth.design.psf_fwhm if fwhm is None else fwhm
         scan, solutions = (self.data, self.affine, self.frames, fwhm), dict.fromkeys(variants)
@@ -81,7 +84,7 @@ class Scan:
                 if self.vessels is None:
                     self.vessels = find_vessels(*scan, self.head, self.brain, seed=seed)
                 if variant == "robust":
-                    curve = tube_curve(*scan, self.vessels)
+                    curve = tube_curve(*scan, self.vessels, blood_flow=blood_flow)
                 else:
                     curve = stc_curve(self.data, self.affine, self.vessels.mask, fwhm)
                 options = {"variant": variant, "seed": seed, "plasma_to_blood": PLASMA_TO_BLOOD}
@@ -113,11 +116,11 @@ def summarise(title, results):
     )
 
 
-def accuracy(title, designs, variants=VARIANTS, correct_motion=False):
+def accuracy(title, designs, variants=VARIANTS, correct_motion=False, blood_flow=BLOOD_FLOW):
     results, shares = [], []
     for design in designs:
         scan = Scan(design, correct_motion)
-        solutions = scan.solve(variants)
+        solutions = scan.solve(variants, blood_flow=blood_flow)
         results.append({variant: scan.compare(solutions[variant]) for variant in variants})
         if any(solutions.values()):
             shares.append(scan.truth.vessel_fraction[scan.vessels.mask].mean())
@@ -127,11 +130,17 @@ def accuracy(title, designs, variants=VARIANTS, correct_motion=False):
 
 
 def hard():
-    accuracy("Hard cohort", cohort(36))
+    accuracy("Hard cohort", cohort(36, extraction=False), blood_flow=None)
 
 
 def ideal():
-    accuracy("Gaussian blur, right FWHM", cohort(30, ideal_blur=True))
+    designs = cohort(30, extraction=False, ideal_blur=True)
+    accuracy("Gaussian blur, right FWHM", designs, blood_flow=None)
+
+
+def veins():
+    accuracy("Veins lose tracer", cohort(36), ("robust",), blood_flow=None)
+    accuracy("Veins lose tracer, flow given", cohort(36))
 
 
 def seeds():
@@ -187,7 +196,7 @@ def motion():
         accuracy(title, [replace(d, motion=size) for d in designs], correct_motion=corrected)
 
 
-STUDIES = {study.__name__: study for study in (hard, ideal, seeds, maps, fwhm, motion)}
+STUDIES = {study.__name__: study for study in (hard, ideal, veins, seeds, maps, fwhm, motion)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or STUDIES:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bids_petquant import __version__
 from bids_petquant.core.errors import UsageError
@@ -63,7 +63,7 @@ def build_parser() -> Parser:
                 action = "store_false" if field.default else "store_true"
                 add(flag, *option.aliases, dest=name, action=action, help=option.help)
             else:
-                many = {"nargs": "+", "action": "extend"} if option.many else {}
+                many: dict[str, Any] = {"nargs": "+", "action": "extend"} if option.many else {}
                 add(
                     flag,
                     *option.aliases,
@@ -71,7 +71,7 @@ def build_parser() -> Parser:
                     metavar=option.metavar,
                     help=option.help,
                     **many,
-                )  # type: ignore[arg-type]
+                )
     groups[RUNNING].add_argument(
         "--bids-exec-spec",
         action=_Descriptor,

@@ -128,9 +128,9 @@ class ScanSettings(_Frozen):
         "how the vessel curve is measured (default: robust)")] = "robust"
     vessel_mask: Annotated[Location | None, Option(STARE, "PATH",
         "a mask of vessels, aligned with the PET; {sub} and {ses} as for --ref-mask")] = None
-    blood_flow: Annotated[Annotated[float, within(0.1, 3)] | Literal["none"], Option(STARE,
-        "PER_MIN", "cerebral blood flow in mL/cm^3/min, by which the robust variant restores what "
-        "the brain took from venous blood; 'none' leaves that out (default: 0.5)")] = 0.5
+    blood_flow: Annotated[Annotated[float, within(0.1, 3)] | None, Option(STARE, "PER_MIN",
+        "cerebral blood flow in mL/cm^3/min, such as 0.5: the robust variant then restores what "
+        "the brain took from venous blood (default: veins count as arteries)")] = None
     blood_sample: Annotated[tuple[PositiveFloat, PositiveFloat] | None, Option(STARE, "VALUE",
         "scale the vessel curve to one late sample: minutes since injection, then whole blood "
         "in Bq/mL, decay-corrected to injection", many=True)] = None

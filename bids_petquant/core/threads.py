@@ -6,7 +6,11 @@ Plain threads that end with the call are safe to fork after, unlike OpenMP's.
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from bids_petquant.core.resources import available_cpus
 
@@ -40,3 +44,13 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 def map_chunks(function: Callable[[slice], Result], length: int, size: int = 8192) -> list[Result]:
     """Apply `function` to consecutive slices of ``range(length)``, on a pool of threads."""
     return map_threads(function, (slice(i, min(i + size, length)) for i in range(0, length, size)))
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Keeps BLAS from starting threads of its own under ours."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()

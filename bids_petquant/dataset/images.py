@@ -28,7 +28,7 @@ _BROKEN: tuple[type[Exception], ...] = (
     HeaderDataError,
     WrapStructError,
     igzip.BadGzipFile,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),
     zlib.error,
     EOFError,
 )

@@ -98,7 +98,7 @@ class Metadata(NamedTuple):
 def read_metadata(root: Path, path: Path, corrections: Mapping[str, Any] = {}) -> Metadata:
     files = inherited(root, path)
     fields: dict[str, Any] = {}
-    origins = {}
+    origins: dict[str, Path] = {}
     for file in files:
         fields |= (found := read_json(file))
         origins |= dict.fromkeys(found, file)

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from bids_petquant.core.threads import map_chunks, map_threads
+from bids_petquant.core.threads import map_chunks, map_threads, single_threaded_blas
 from bids_petquant.imaging.regions import voxel_curves
 from bids_petquant.imaging.separable import along_axes, bounding_box, gaussian_means
-from bids_petquant.kinetics.curves import single_threaded_blas
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 

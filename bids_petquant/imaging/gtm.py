@@ -11,11 +11,10 @@ import numpy as np
 from scipy import ndimage
 
 from bids_petquant.core.errors import DataError, UsageError
-from bids_petquant.core.threads import map_threads
+from bids_petquant.core.threads import map_threads, single_threaded_blas
 from bids_petquant.imaging.masks import mean_image
 from bids_petquant.imaging.separable import along_axes, bounding_box
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA, gaussian_kernels
-from bids_petquant.kinetics.curves import single_threaded_blas
 from bids_petquant.kinetics.fit import Array
 
 SHELLS = (1.0, 2.0)

@@ -130,7 +130,7 @@ def motion_correction(out: Stage, series: Series) -> Series:
     if (jumps := np.nan_to_num(table["framewise_displacement"])).max() > MAX_MOTION:
         frame = series.timeline.numbers[jumps.argmax()]
         out.warn(
-            f"the head moved {jumps.max():.0f} mm at frame {frame}; "
+            f"the framewise displacement is {jumps.max():.0f} mm at frame {frame}; "
             "the frames are realigned, but their attenuation correction may no longer fit"
         )
     if not motion.moved.any():

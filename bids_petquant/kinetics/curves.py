@@ -1,16 +1,14 @@
 """Runs a model over any number of curves: blocks, threads, statuses and standard errors."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from bids_petquant.core.errors import DataError, UsageError
-from bids_petquant.core.threads import map_chunks
+from bids_petquant.core.threads import map_chunks, single_threaded_blas
 from bids_petquant.kinetics.fit import Array, Fit, Status
 from bids_petquant.kinetics.frames import Frames, Weights
 from bids_petquant.kinetics.noise import NoiseModel
@@ -175,16 +173,6 @@ def influence(columns: Sequence[Array], weights: Array) -> Array:
                 result[j] -= normal[j, k] * result[k]
                 normal[j] -= normal[j, k] * normal[k]
     return result
-
-
-def single_threaded_blas() -> AbstractContextManager[Any]:
-    """Keeps BLAS from starting threads of its own under those of `core.threads`."""
-    return _blas().limit(limits=1, user_api="blas")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _status(solution: Solution, area: Array) -> Array:

@@ -72,12 +72,12 @@ def check_sections(settings: Settings, scans: list[RawScan], tracers: set[str | 
                 f'[scan."{name}"] in the config file matches no scan; name one by its entities, '
                 f"such as {scans[0].name}"
             )
-    known = sorted(tracer.name for tracer in TRACERS)
+    usual = [tracer.name.casefold() for tracer in TRACERS]
     for name in settings.tracer:
         if (tracer := find_tracer(name)) in TRACERS or tracer.name in tracers:
             continue
         # Another participant's scan may have this tracer, unless all were read or it is misspelt.
-        near = difflib.get_close_matches(tracer.name, [k.casefold() for k in known], 1, 0.85)
+        near = difflib.get_close_matches(tracer.name, usual, 1, 0.85)
         if near or not (settings.participant_label or None in tracers):
             raise UsageError(f"[tracer.{name}] in the config file matches no scan's TracerName")
 

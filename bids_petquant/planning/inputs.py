@@ -199,7 +199,7 @@ def plan_stare(
         mask,
         fixed_blood_volume(settings),
         settings.plasma_to_blood or tracer.plasma_to_blood or 1.0,
-        None if settings.blood_flow == "none" else settings.blood_flow,
+        settings.blood_flow,
         settings.blood_sample,
         settings.random_seed,
     )

@@ -150,7 +150,7 @@ class Plan:
         names = {
             "reference": ("ref_erosion",),
             "plasma": ("delay",),
-            "vessels": ("stare_variant", "psf_fwhm", "blood_flow"),
+            "vessels": ("stare_variant", "psf_fwhm"),
         }
         fields = {name: getattr(self.settings, name) for name in names.get(kind, ())}
         if kind == "reference" and self.reference:
@@ -159,6 +159,7 @@ class Plan:
             fields |= {
                 "stare_regions": self.stare.regions or None,
                 "plasma_to_blood": self.stare.plasma_to_blood,
+                "blood_flow": self.stare.blood_flow or False,
                 "vessel_mask": bool(self.stare.mask),
                 "blood_sample": bool(self.stare.blood_sample),
             }

@@ -7,9 +7,9 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bids_petquant.core.threads import single_threaded_blas
 from bids_petquant.imaging.resample import Volume
 from bids_petquant.imaging.separable import along_axes, bounding_box, gaussian_means
-from bids_petquant.kinetics.curves import single_threaded_blas
 from bids_petquant.kinetics.fit import Array
 
 Arguments = ParamSpec("Arguments")

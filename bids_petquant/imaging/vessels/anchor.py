@@ -8,7 +8,7 @@ from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
 from bids_petquant.core.errors import DataError
-from bids_petquant.core.threads import map_threads
+from bids_petquant.core.threads import map_threads, single_threaded_blas
 from bids_petquant.imaging.stc import FWHM_PER_SIGMA
 from bids_petquant.imaging.vessels import tube
 from bids_petquant.imaging.vessels.clustering import Vessels, grown
@@ -16,7 +16,6 @@ from bids_petquant.imaging.vessels.course import read_segment
 from bids_petquant.imaging.vessels.noise import noise_correlation
 from bids_petquant.imaging.vessels.scale import Scale, fit_scale
 from bids_petquant.imaging.vessels.segments import Grid, Ridges
-from bids_petquant.kinetics.curves import single_threaded_blas
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
 from bids_petquant.kinetics.stare.vessel_curve import REMEDY, VesselCurve, check_plausible
