@@ -32,6 +32,8 @@ _BROKEN: tuple[type[Exception], ...] = (
     zlib.error,
     EOFError,
 )
+_BAD_HEADER: tuple[type[Exception], ...] = (*_BROKEN, ValueError)
+_BAD_DATA: tuple[type[Exception], ...] = (*_BROKEN, OSError)
 _CUT_OFF = "the image is cut off or damaged; copy or download it again"
 
 
@@ -76,7 +78,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes]]]:
             raise DataError("the image is an empty file; fetch or copy it again", path)
         try:
             kind = type(nib.load(path))
-        except (*_BROKEN, ValueError) as error:
+        except _BAD_HEADER as error:
             path.open("rb").close()
             raise DataError(
                 "is not a NIfTI image, or its header is damaged; a failed download leaves such "
@@ -86,7 +88,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes]]]:
         with opener(path, "rb") as stream:
             try:
                 yield kind.from_stream(stream), cast(IO[bytes], stream)
-            except (*_BROKEN, OSError) as error:
+            except _BAD_DATA as error:
                 if getattr(error, "errno", None):
                     raise
                 raise DataError(_CUT_OFF, path) from None
