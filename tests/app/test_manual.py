@@ -69,7 +69,8 @@ def test_the_example_that_needs_the_atlas(demo, real_data, monkeypatch):
         read_tsv(next(out.glob("sub-01/pet/*_kinpar.tsv"))).set_index("name").DVR
         for out in (folder / "atlas", folder / "demo" / "results")
     )
-    regions = ["frontal-cortex", "parietal-cortex", "thalamus"]
+    # The demo's nuclei are geometric shapes, so only its cortex is the atlas's too.
+    regions = ["frontal-cortex", "parietal-cortex", "temporal-cortex"]
     assert ours[regions].to_numpy() == pytest.approx(labelled[regions].to_numpy(), rel=0.08)
 
 
