@@ -54,6 +54,8 @@ def _calls(study, tracer):
                 partial(model.load(), scan.frames, some, inputs[model.input], **options),
                 len(some),
             )
+    if "Logan" in calls:
+        calls["Logan (OLS)"] = partial(calls["Logan"][0], regression="ols"), len(curves)
     return calls, {
         "curves": curves[:_PEERS_VOXELS],
         "reference": reference,

@@ -36,7 +36,7 @@ def petpal(curves, reference, start, duration):
         ),
     }
     times = {name: each(job, len(curves)) for name, job in jobs.items()}
-    return times | {"LSCLogan": times["LoganRef"]}
+    return times | {"LSCLogan": times["LoganRef"], "Logan (OLS)": times["Logan"]}
 
 
 def niftypad(curves, reference, start, duration):

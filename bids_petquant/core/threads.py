@@ -4,10 +4,11 @@ Work is cut into pieces that do not depend on the number of threads, so results 
 Plain threads that end with the call are safe to fork after, unlike OpenMP's.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -44,6 +45,18 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 def map_chunks(function: Callable[[slice], Result], length: int, size: int = 8192) -> list[Result]:
     """Apply `function` to consecutive slices of ``range(length)``, on a pool of threads."""
     return map_threads(function, (slice(i, min(i + size, length)) for i in range(0, length, size)))
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made on another thread while the one before it is used."""
+    if thread_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: list(islice(items, 1)))
+        while made := coming.result():
+            coming = pool.submit(lambda: list(islice(items, 1)))
+            yield made[0]
 
 
 def single_threaded_blas() -> AbstractContextManager[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from bids_petquant.core.errors import DataError
+from bids_petquant.core.threads import map_chunks
 from bids_petquant.kinetics.fit import Array
 
 _COARSE_MM = 3.0  # masks are drawn on voxels of about this size, so their cost is bounded
@@ -16,11 +17,15 @@ _BRIDGE_MM = 6.0  # radius of the bridges to scalp and glands that are cut
 
 
 def mean_image(data: Array, weights: Array) -> Array:
-    """The weighted mean of an ``(X, Y, Z, n_frames)`` image, one frame in memory at a time."""
+    """The weighted mean of an ``(X, Y, Z, n_frames)`` image, a few slices at a time."""
     mean = np.zeros(data.shape[:3], np.float32, order="F")
-    for frame, weight in enumerate(np.asarray(weights) / np.sum(weights)):
-        if weight:
-            mean += np.float32(weight) * data[..., frame]
+    shares = (np.asarray(weights) / np.sum(weights)).astype(np.float32)
+
+    def add(slices: slice) -> None:
+        for frame in np.flatnonzero(shares):
+            mean[..., slices] += shares[frame] * data[..., slices, frame]
+
+    map_chunks(add, mean.shape[2], 8)
     return mean
 
 

@@ -1,15 +1,16 @@
 """Steps that turn the stored image into one still, calibrated 4-D array in the work folder."""
 
-import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import open_memmap
+from numpy.lib.format import write_array_header_1_0
 
 from bids_petquant.core.errors import DataError
+from bids_petquant.core.threads import ahead
 from bids_petquant.dataset.images import Header, read_frames, read_header, read_mask, same_grid
 from bids_petquant.dataset.timeline import Timeline, build_timeline
 from bids_petquant.group.motion import MAX_MOTION
@@ -59,15 +60,6 @@ class Masks:
     brain: Array
 
 
-def new_array(path: Path, shape: tuple[int, ...]) -> Array:
-    """A float32 array on disk. Its space is claimed now, since a full disk would kill later."""
-    array = open_memmap(path, "w+", np.float32, shape, fortran_order=True)
-    if hasattr(os, "posix_fallocate"):
-        with path.open("r+b") as stream:
-            os.posix_fallocate(stream.fileno(), 0, path.stat().st_size)
-    return np.asarray(array)
-
-
 def frame_timing(pet: Pet) -> Timeline:
     return build_timeline(pet.acquisitions, pet.exclude)
 
@@ -76,25 +68,20 @@ def read_pet(out: Stage, pet: Pet, timeline: Timeline) -> Series:
     """Decompress each run once, onto the first run's grid."""
     header = read_header(pet.files[0])
     series = Series(out.folder / "pet.npy", header, timeline)
-    data = new_array(series.path, (*header.grid.shape, len(timeline.frames)))
-    missing = np.zeros(header.grid.shape, bool, order="F")
-    blank = np.zeros_like(missing)
-    levels: list[float] = []
-    for path in pet.files:
-        grid = read_header(path).grid
-        for frame in read_frames(path):
-            stored = len(levels)
-            if not same_grid(grid, header.grid):
-                frame = resample_map(Volume(frame, grid.affine), header.grid)
+    values = np.empty(header.grid.shape, np.float32, order="F")
+    missing, blank = np.zeros_like(values, bool), np.zeros_like(values, bool)
+    starts, levels = iter(timeline.frames.start), []
+    with series.path.open("wb") as stream:
+        shape = (*values.shape, len(timeline.frames))
+        layout = {"descr": values.dtype.str, "fortran_order": True, "shape": shape}
+        write_array_header_1_0(stream, layout)
+        for stored, (path, frame) in enumerate(ahead(_stored_frames(pet, header.grid))):
             used = timeline.used[stored]
-            values = (
-                data[..., timeline.used[:stored].sum()]
-                if used
-                else np.empty_like(missing, np.float32)
-            )
             with np.errstate(over="ignore", invalid="ignore"):
                 np.multiply(frame, np.float32(timeline.scale[stored]), out=values, casting="unsafe")
-            if (unknown := ~np.isfinite(values)).any():
+                level = values.mean()
+            if not np.isfinite(level):
+                unknown = ~np.isfinite(values)
                 if used and unknown.all():
                     raise DataError(
                         f"frame {stored + 1} holds no numbers; leave it out with --exclude-frames",
@@ -102,18 +89,25 @@ def read_pet(out: Stage, pet: Pet, timeline: Timeline) -> Series:
                     )
                 values[unknown] = 0
                 missing |= unknown & used
-            levels.append(float(values.mean()))
-            if (
-                used
-                and levels[-1]
-                and timeline.frames.start[timeline.used[:stored].sum()] > _FILLED
-            ):
-                blank |= solid_parts(values == 0)
+                level = values.mean(dtype=float)
+            levels.append(float(level))
+            if used:
+                stream.write(values.T.data)
+                if next(starts) > _FILLED and level:
+                    blank |= solid_parts(values == 0)
     if missing.any():
-        for index in range(data.shape[3]):
-            data[..., index][missing] = 0
+        for frame in np.load(series.path, mmap_mode="r+").T:
+            frame[missing.T] = 0
     timeline.check_injection(np.array(levels))
     return replace(series, always_seen=~regrown(blank))
+
+
+def _stored_frames(pet: Pet, grid: Grid) -> Iterator[tuple[Path, Array]]:
+    for path in pet.files:
+        own = read_header(path).grid
+        for frame in read_frames(path):
+            moved = not same_grid(own, grid)
+            yield path, resample_map(Volume(frame, own.affine), grid) if moved else frame
 
 
 def motion_correction(out: Stage, series: Series) -> Series:

@@ -13,7 +13,7 @@ from bids_petquant.kinetics.fit import Array, Fit, Status
 from bids_petquant.kinetics.frames import Frames, Weights
 from bids_petquant.kinetics.noise import NoiseModel
 
-BLOCK = 4096
+BLOCK = 8192
 """Curves fitted at once: enough to hide Python's overhead, few enough to stay in the cache."""
 
 Naming = Callable[[Array], dict[str, Array]]
