@@ -1,5 +1,6 @@
 """Clocks and tables."""
 
+import os
 import subprocess
 import time
 from typing import NamedTuple
@@ -38,8 +39,9 @@ def best(function, budget=1.0):
 def command(arguments, before=lambda: None, repeats=3, **variables):
     """The fastest of some runs: wall time, and the peak resident memory of its largest process."""
     costs = []
-    while len(costs) < repeats and sum(cost.seconds for cost in costs) < 12:
+    while len(costs) < repeats and sum(cost.seconds for cost in costs) < 40:
         before()
+        os.sync()  # or the last command's writes would be charged to this one
         done = subprocess.run(
             ["python3", "-S", "-c", _MEASURE, *map(str, arguments)],
             capture_output=True,
