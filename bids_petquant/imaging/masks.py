@@ -25,7 +25,7 @@ def mean_image(data: Array, weights: Array) -> Array:
         for frame in np.flatnonzero(shares):
             mean[..., slices] += shares[frame] * data[..., slices, frame]
 
-    map_chunks(add, mean.shape[2], 8)
+    map_chunks(add, data.shape[2], 8)
     return mean
 
 
