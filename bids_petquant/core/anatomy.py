@@ -61,6 +61,8 @@ MERGED = {
 }
 FIRST_MERGED_INDEX = 100_001
 
+ROTATING = range(2, 13)
+"""How many regions may rotate in STARE. The cost grows with the cube of their number."""
 STARE_REGIONS = (
     "cerebellar-cortex",
     "cingulate-cortex",

@@ -14,10 +14,14 @@ from bids_petquant.dataset.images import read_labels, read_volume, same_grid
 from bids_petquant.imaging.resample import Volume, move_points, resample_labels
 from bids_petquant.kinetics.fit import Array
 
-_SPACE, _NAME = "MNI152NLin2009cSym", "CerebrA"
+DEFAULT_SPACE, DEFAULT_ATLAS = "MNI152NLin2009cSym", "CerebrA"
 
 # TemplateFlow's table lacks the second r of the atlas's name; the pattern allows for its return.
-_PATTERNS = ("res-1_T1w.nii.gz", f"res-1_atlas-{_NAME}_dseg.nii.gz", "atlas-Cereb*A_dseg.tsv")
+_PATTERNS = (
+    "res-1_T1w.nii.gz",
+    f"res-1_atlas-{DEFAULT_ATLAS}_dseg.nii.gz",
+    "atlas-Cereb*A_dseg.tsv",
+)
 
 _HINDBRAIN = ("cerebellum", "vermis", "brainstem", "pons", "fourthventricle", "4thventricle")
 
@@ -58,13 +62,13 @@ def default_atlas_files() -> AtlasFiles:
             _download(home)
     except (OSError, RuntimeError) as error:
         raise MissingInputError(
-            f"the {_NAME} atlas is not here and could not be downloaded ({type(error).__name__}); "
-            "run once with a network and a writable TEMPLATEFLOW_HOME, or set TEMPLATEFLOW_HOME "
-            "to a copy of such a folder",
+            f"the {DEFAULT_ATLAS} atlas is not here and could not be downloaded "
+            f"({type(error).__name__}); run once with a network and a writable TEMPLATEFLOW_HOME, "
+            "or set TEMPLATEFLOW_HOME to a copy of such a folder",
             home,
         ) from error
     template, labels, table = (_find(home, pattern)[0] for pattern in _PATTERNS)
-    return AtlasFiles(template, labels, table, _NAME, _SPACE)
+    return AtlasFiles(template, labels, table, DEFAULT_ATLAS, DEFAULT_SPACE)
 
 
 def load_atlas(files: AtlasFiles, names: dict[int, str]) -> Atlas:
@@ -88,7 +92,7 @@ def load_atlas(files: AtlasFiles, names: dict[int, str]) -> Atlas:
 
 def _find(home: Path, pattern: str) -> list[Path]:
     """TemplateFlow keeps an empty file, or a broken link, for each that it has not yet fetched."""
-    found = sorted(home.glob(f"tpl-{_SPACE}/tpl-{_SPACE}_{pattern}"))
+    found = sorted(home.glob(f"tpl-{DEFAULT_SPACE}/tpl-{DEFAULT_SPACE}_{pattern}"))
     return [path for path in found if path.is_file() and path.stat().st_size]
 
 
@@ -98,14 +102,14 @@ def _download(home: Path) -> None:
         warnings.simplefilter("ignore", ResourceWarning)
         from templateflow.client import TemplateFlowClient
 
-    folder = home / f"tpl-{_SPACE}"
+    folder = home / f"tpl-{DEFAULT_SPACE}"
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".download-", dir=home) as staging:
         client = TemplateFlowClient(staging, use_datalad=False)
         images = {"resolution": 1, "extension": ".nii.gz"}
-        client.get(_SPACE, suffix="T1w", desc=None, **images)
-        client.get(_SPACE, suffix="dseg", atlas=_NAME, **images)
-        client.get(_SPACE, suffix="dseg", extension=".tsv")
+        client.get(DEFAULT_SPACE, suffix="T1w", desc=None, **images)
+        client.get(DEFAULT_SPACE, suffix="dseg", atlas=DEFAULT_ATLAS, **images)
+        client.get(DEFAULT_SPACE, suffix="dseg", extension=".tsv")
         for pattern in _PATTERNS:
             if not (fetched := _find(Path(staging), pattern)):
                 raise FileNotFoundError(pattern)

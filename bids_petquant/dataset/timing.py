@@ -11,7 +11,7 @@ TOLERANCE = ROUNDING * 60  # seconds by which two statements of one time may dif
 _LONGEST_SCAN = 30_000  # seconds: over eight hours
 _SHORTEST_SCAN = 200  # seconds, for a dynamic scan with any radionuclide but the briefest
 _BRIEF_HALF_LIFE = 900  # seconds
-_DAY = 86_400
+DAY = 86_400
 
 
 def timing_faults(
@@ -19,7 +19,7 @@ def timing_faults(
 ) -> Iterator[tuple[str, str]]:
     """Each field at fault, with what is wrong and how to mend it. Times are in seconds."""
     steps = np.diff(start)
-    wraps = bool((steps < -_DAY / 2).any() and start.max() < _DAY)
+    wraps = bool((steps < -DAY / 2).any() and start.max() < DAY)
     span = max(duration.sum(), 0 if wraps else np.ptp(start))
     if len(start) != len(duration):
         yield (

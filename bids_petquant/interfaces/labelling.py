@@ -111,7 +111,8 @@ def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) ->
     count = int(labelled.sum()) or 1
     on_head, on_brain = (np.count_nonzero(labelled & m) / count for m in (masks.head, masks.brain))
     # Labels of the whole brain that would fit into it, and yet are not on it, have been moved.
-    comparable = _COMPARABLE[0] < count / (masks.brain.sum() or 1) < _COMPARABLE[1]
+    size = count / (masks.brain.sum() or 1)
+    comparable = _COMPARABLE[0] < size < _COMPARABLE[1]
     if on_head < _LEAST_OVERLAP or (comparable and on_brain < _LEAST_OVERLAP):
         raise DataError(
             f"the labels do not overlap the head: {on_head:.0%} of them lie on it in the PET, and "
@@ -123,7 +124,7 @@ def _check_overlap(out: Stage, labels: Labels, labelled: Array, masks: Masks) ->
             f"only {on_brain:.0%} of the labelled brain lies on the brain that the PET shows; "
             "check the overlay in the report"
         )
-    return _COMPARABLE[0] < count / (masks.brain.sum() or 1) < _WHOLE
+    return _COMPARABLE[0] < size < _WHOLE
 
 
 def _check_placement(out: Stage, labels: Labels, placement: Placement) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bids_petquant.core.anatomy import STARE_REGIONS, resolve
+from bids_petquant.core.anatomy import ROTATING, STARE_REGIONS, resolve
 from bids_petquant.core.errors import DataError
 from bids_petquant.interfaces.curves import Curves, write_curves
 from bids_petquant.interfaces.inputs import Input
@@ -117,6 +117,6 @@ def _rotating(stare: Stare, curves: Curves) -> dict[str, list[int]]:
     assert curves.volumes is not None
     grey = np.flatnonzero(curves.of_tissue("grey"))
     largest = np.sort(grey[np.argsort(-curves.volumes[grey], kind="stable")[: len(STARE_REGIONS)]])
-    if len(largest) < 2:
+    if len(largest) not in ROTATING:
         raise DataError("STARE needs two grey regions or more; name them with --stare-regions")
     return {curves.names[row]: [int(row)] for row in largest}

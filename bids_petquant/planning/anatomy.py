@@ -5,15 +5,13 @@ from pathlib import Path
 
 from bids_petquant.core.errors import DataError, MissingInputError, UsageError
 from bids_petquant.core.settings import ScanSettings
-from bids_petquant.dataset.atlas import AtlasFiles
+from bids_petquant.dataset.atlas import DEFAULT_ATLAS, DEFAULT_SPACE, AtlasFiles
 from bids_petquant.dataset.derivatives import File, SubjectFiles
 from bids_petquant.dataset.images import read_header
 from bids_petquant.dataset.labels import freesurfer_names, read_names
 from bids_petquant.dataset.names import Entities, parse_name, sibling
 from bids_petquant.planning.plan import Anatomy, Labels, Pet
 from bids_petquant.planning.sources import Context, label_table, seg_of
-
-DEFAULT_ATLAS, DEFAULT_SPACE = "CerebrA", "MNI152NLin2009cSym"
 
 
 def plan_labels(

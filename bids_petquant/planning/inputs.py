@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from bids_petquant.core.anatomy import STARE_REGIONS, members, resolve
+from bids_petquant.core.anatomy import ROTATING, STARE_REGIONS, members, resolve
 from bids_petquant.core.errors import DataError, MissingInputError, PetQuantError, UsageError
 from bids_petquant.core.settings import ScanSettings
 from bids_petquant.core.tracers import TRACERS, Tracer
@@ -21,7 +21,6 @@ from bids_petquant.planning.runs import Run
 from bids_petquant.planning.sources import Context, only
 
 BLOOD_VOLUME = 0.05
-_ROTATING = (2, 12)  # how many regions STARE's rotation can take
 _DOSE_PER_GRAM = (30, 5e6)  # Bq: from below a total-body scanner's lowest to above a mouse's
 _LARGEST_DOSE = 1e10  # Bq
 
@@ -184,8 +183,8 @@ def plan_stare(
                 resolve(regions, _names(labels), "--stare-regions")
             else:
                 regions = tuple(name for name in regions if members(name, _names(labels)))
-            if settings.stare_regions and not _ROTATING[0] <= len(set(regions)) <= _ROTATING[1]:
-                raise UsageError("give --stare-regions {} to {} regions".format(*_ROTATING))
+            if settings.stare_regions and len(set(regions)) not in ROTATING:
+                raise UsageError(f"give --stare-regions {ROTATING[0]} to {ROTATING[-1]} regions")
     mask = None
     with problems.collect():
         mask = settings.vessel_mask and _mask(settings.vessel_mask, run.raw.entities)

@@ -11,11 +11,10 @@ from bids_petquant.dataset.acquisition import Acquisition, clock_time, optional,
 from bids_petquant.dataset.layout import RawScan, check_name
 from bids_petquant.dataset.names import Metadata, format_entities, read_metadata
 from bids_petquant.dataset.problems import Problems
-from bids_petquant.dataset.timing import TOLERANCE
+from bids_petquant.dataset.timing import DAY, TOLERANCE
 from bids_petquant.planning.config import settings_for
 
 _SAME_INJECTION = 300  # seconds by which two runs' clocks may disagree about it
-_DAY = 86_400
 _UNCORRECTED = re.compile(r"none|no|false|nac|not applied|uncorrected|no attenuation correction.*")
 
 
@@ -118,8 +117,8 @@ def _continues(earlier: Run, later: Run) -> bool:
         return False
     first, second = clock_time(earlier.metadata), clock_time(later.metadata)
     if first is not None and second is not None:
-        apart = (first + one.injection - second - other.injection) % _DAY
-        if min(apart, _DAY - apart) <= _SAME_INJECTION:
+        apart = (first + one.injection - second - other.injection) % DAY
+        if min(apart, DAY - apart) <= _SAME_INJECTION:
             return True
     # Where TimeZero was blanked or copied, the dose still tells one injection from another.
     doses = {optional(m, "InjectedRadioactivity") for m in (earlier.metadata, later.metadata)}

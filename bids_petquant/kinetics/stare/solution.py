@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bids_petquant.core.anatomy import ROTATING
 from bids_petquant.core.errors import DataError, UsageError
 from bids_petquant.kinetics.fit import Array
 from bids_petquant.kinetics.frames import Frames
@@ -16,8 +17,6 @@ from bids_petquant.kinetics.stare.anchoring import Anchoring, published_anchorin
 from bids_petquant.kinetics.stare.transfer import Cost, minimise, net_influx
 from bids_petquant.kinetics.stare.vessel_curve import VesselCurve, check_plausible
 
-ROTATING = range(2, 13)
-"""How many regions may rotate. The cost grows with the cube of their number."""
 _VARIANTS = {"robust": robust_anchoring, "published": published_anchoring}
 _PAPERS_LEVEL = 0.4
 """The peak of FDG in grey matter in uCi/mL, at an SUV of 5.6 after 185 MBq in 70 kg.
